@@ -1,0 +1,1 @@
+"""Cron slots and time zones. Pure: every function is given the time."""

@@ -1,0 +1,1 @@
+"""Connections, migrations and every SQL statement of the engine."""
