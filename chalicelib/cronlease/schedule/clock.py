@@ -1,0 +1,41 @@
+"""From what a wall clock shows to the moment it shows it, across clock changes."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+
+_SECOND = timedelta(seconds=1)
+
+
+def moments_showing(wall: datetime, zone: tzinfo) -> tuple[datetime, ...]:
+    """When the zone's clocks show `wall`: never if it is skipped, twice if it is repeated."""
+    first, second = _by_old_and_new_offset(wall, zone)
+    if first == second:
+        return (first,)
+    return (first, second) if first < second else ()
+
+
+def moment_reaching(wall: datetime, zone: tzinfo) -> datetime:
+    """When the zone's clocks first show `wall`, or jump over it."""
+    reached, not_yet = _by_old_and_new_offset(wall, zone)
+    while reached - not_yet >= 2 * _SECOND:
+        middle = not_yet + (reached - not_yet) // _SECOND // 2 * _SECOND
+        if middle.astimezone(zone).replace(tzinfo=None) >= wall:
+            reached = middle
+        else:
+            not_yet = middle
+    return reached
+
+
+def wall_and_overlap(moment: datetime, zone: tzinfo) -> tuple[datetime, timedelta]:
+    """What the clocks show at `moment`, and how far they go back if they show that twice."""
+    if moment.utcoffset() is None:
+        raise ValueError(f"{moment} has no time zone")
+    wall = moment.astimezone(UTC).astimezone(zone).replace(tzinfo=None, fold=0)
+    first, second = _by_old_and_new_offset(wall, zone)
+    return wall, second - first
+
+
+def _by_old_and_new_offset(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
+    return (
+        wall.replace(tzinfo=zone, fold=0).astimezone(UTC),
+        wall.replace(tzinfo=zone, fold=1).astimezone(UTC),
+    )

@@ -1,0 +1,133 @@
+"""A five-field cron schedule and its slots.
+
+Daylight saving follows Debian cron. A skipped time runs once, at the change, and a repeated time
+runs the first time only. A schedule whose minute or hour starts with `*` keeps its rhythm instead.
+
+cronsim is only asked about wall-clock times. Given a zone, it searches backwards wrongly in the
+repeated hour and loses slots where clocks move by half an hour.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from cronlease.errors import InvalidInput
+from cronlease.schedule.clock import moment_reaching, moments_showing, wall_and_overlap
+from cronlease.schedule.syntax import normalise
+
+if TYPE_CHECKING:
+    from cronsim import CronSim
+
+_ANY_WALL_TIME = datetime(2000, 1, 1)  # noqa: DTZ001
+
+
+class Slot(NamedTuple):
+    moment: datetime
+    """When it runs, in UTC."""
+    wall: datetime
+    """The local time that the schedule named, even if the clocks skipped it."""
+
+
+@dataclass(frozen=True)
+class Cron:
+    """Make one with `Cron.parse`. Every moment it returns is in UTC."""
+
+    expression: str
+
+    @staticmethod
+    def parse(text: str, field: str = "cron") -> "Cron":
+        try:
+            return _parse(text)
+        except InvalidInput as error:
+            raise InvalidInput(error.problem, field) from None
+
+    def __str__(self) -> str:
+        return self.expression
+
+    @cached_property
+    def words(self) -> str:
+        return self.values.explain()
+
+    @cached_property
+    def at_most_daily(self) -> bool:
+        return len(self.values.minutes) == len(self.values.hours) == 1
+
+    @cached_property
+    def values(self) -> "CronSim":
+        """cronsim's reading of each field."""
+        return self._walls(_ANY_WALL_TIME)
+
+    def latest(self, now: datetime, zone: tzinfo) -> datetime:
+        """The latest slot at or before `now`."""
+        return self.latest_slot(now, zone).moment
+
+    def latest_slot(self, now: datetime, zone: tzinfo) -> Slot:
+        # In the repeated hour, a time that is ahead on the clock may already have passed once.
+        wall_now, overlap = wall_and_overlap(now, zone)
+        passed: list[Slot] = []
+        for wall in self._walls(wall_now + overlap, reverse=True):
+            found = [Slot(moment, wall) for moment in self._moments(wall, zone) if moment <= now]
+            passed += found
+            if found and wall <= wall_now:
+                break
+        return max(passed)
+
+    def next(self, after: datetime, zone: tzinfo) -> datetime:
+        """The first slot strictly after `after`."""
+        # In the repeated hour, a time that is behind on the clock may be about to come again.
+        wall_now, overlap = wall_and_overlap(after, zone)
+        coming: list[datetime] = []
+        for wall in self._walls(wall_now - overlap):
+            found = [moment for moment in self._moments(wall, zone) if moment > after]
+            coming += found
+            if found and wall > wall_now:
+                break
+        return min(coming)
+
+    def upcoming(self, after: datetime, zone: tzinfo, count: int) -> list[datetime]:
+        slots = []
+        for _ in range(count):
+            after = self.next(after, zone)
+            slots.append(after)
+        return slots
+
+    def _walls(self, start: datetime, reverse: bool = False) -> "CronSim":
+        """Matching wall-clock times after `start`; in reverse, from `start` itself backwards."""
+        from cronsim import CronSim
+
+        if reverse:
+            start = start.replace(second=1, microsecond=0)
+        return CronSim(self.expression, start, reverse)
+
+    def _moments(self, wall: datetime, zone: tzinfo) -> tuple[datetime, ...]:
+        minute, hour, _ = self.expression.split(maxsplit=2)
+        if self.at_most_daily or not (minute.startswith("*") or hour.startswith("*")):
+            return (moment_reaching(wall, zone),)
+        moments = moments_showing(wall, zone)
+        if moments or (hour.startswith("*") and len(self.values.hours) > 1):
+            return moments
+        # Debian would drop `*/15 2 * * *` for the whole day; it runs once, like any skipped time.
+        return (moment_reaching(wall, zone),)
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Cron:
+    cron = Cron(normalise(text))
+    _, _, day, month, weekday = cron.expression.split()
+    # Only a day of the month can contradict another field, so most schedules import nothing here.
+    if day != "*" and (month, weekday) != ("*", "*") and not _ever_fires(cron):
+        raise InvalidInput(
+            f"{cron.expression!r} never fires: no date has day of month {day}, month {month} and "
+            f"day of week {weekday}. For the last day of a month, use L as the day of month."
+        )
+    return cron
+
+
+def _ever_fires(cron: Cron) -> bool:
+    from cronsim import CronSimError
+
+    try:
+        return next(cron._walls(_ANY_WALL_TIME), None) is not None
+    except CronSimError:
+        return False
