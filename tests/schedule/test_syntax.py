@@ -53,6 +53,8 @@ def test_what_people_type_is_normalised(typed, expression):
         ("@dayly", "Did you mean '@daily'?"),
         ("hourly", "Did you mean '@hourly'?"),
         ("@reboot", "Use one of @hourly"),
+        ("CRON_TZ=Asia/Tokyo 0 9 * * *", "set separately. Did you mean '0 9 * * *'?"),
+        ("every day at 9 am", "does not start with a minute. Use five fields"),
         ("09:30", "Did you mean '30 9 * * *'?"),
         ("60 * * * *", "minute '60' is not 0-59. On the hour is minute 0."),
         ("0 24 * * *", "hour '24' is not 0-23. Midnight is hour 0."),

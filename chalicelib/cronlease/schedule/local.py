@@ -1,16 +1,18 @@
 """Which of the users' time zones a `local=` schedule is due in."""
 
-from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable
+from datetime import date, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 
 from cronlease.schedule.cron import Cron
 from cronlease.schedule.zones import resolve
 
-# No zone changes its clocks by more than this, nor twice within it.
-_DAY = timedelta(days=1)
+# No zone changes its clocks by more than a day, nor twice within one.
+_DAY = 24 * 60 * 60
 # Checking a longer window day by day costs more than sharing saves.
-_LONGEST_SHARED_WINDOW = timedelta(days=14)
+_MOST_SHARED_DAYS = 31
 
 
 class DueZone(NamedTuple):
@@ -27,13 +29,12 @@ def due_zones(
     Date and period are those the schedule named, so a 23:30 that the clocks skip does not take the
     next day's period. Both passes of a repeated hour share their periods, so users get each once.
     """
-    earlier = _checkpoints(now, late)
-    answers: dict[timedelta | tzinfo, tuple[date, str] | None] = {}
+    days = _days_that_matter(now, late)
+    answers: dict[Hashable, tuple[date, str] | None] = {}
     due = []
     for spelling in dict.fromkeys(spellings):
         zone = resolve(spelling) or fallback
-        offset = _steady_offset(zone, now, earlier)
-        shared_by = zone if offset is None else offset
+        shared_by = _offset_history(zone, days) if len(days) <= _MOST_SHARED_DAYS else zone
         if shared_by not in answers:
             answers[shared_by] = _date_and_period(cron, zone, now, late)
         if answer := answers[shared_by]:
@@ -46,21 +47,29 @@ def unknown_zones(spellings: Iterable[str]) -> list[str]:
     return [name for name in dict.fromkeys(spellings) if name.strip() and resolve(name) is None]
 
 
-def _checkpoints(now: datetime, late: timedelta) -> list[datetime]:
-    """Daily moments back to a day before the window: a change that early can still move a slot."""
-    if late > _LONGEST_SHARED_WINDOW:
-        return []
-    days = -(-late // _DAY) + 1
-    return [now.astimezone(UTC) - _DAY * back for back in range(1, days + 1)]
+def _days_that_matter(now: datetime, late: timedelta) -> range:
+    """When each UTC day of the window starts, and the day before: its changes can move a slot."""
+    today = int(now.timestamp()) // _DAY
+    first = int(now.timestamp() - late.total_seconds()) // _DAY - 1
+    return range(first * _DAY, (today + 1) * _DAY, _DAY)
 
 
-def _steady_offset(zone: tzinfo, now: datetime, earlier: list[datetime]) -> timedelta | None:
-    """The zone's offset, if it is known not to have changed."""
-    offset = now.astimezone(zone).utcoffset()
-    for moment in earlier:
-        if moment.astimezone(zone).utcoffset() != offset:
-            return None
-    return offset if earlier else None
+@lru_cache(maxsize=4096)
+def _offset_history(zone: tzinfo, days: range) -> Hashable:
+    """The zone's first offset and each change to it. Zones with one history have the same slots."""
+
+    def offset(timestamp: int) -> timedelta | None:
+        return datetime.fromtimestamp(timestamp, zone).utcoffset()
+
+    first = current = offset(days.start)
+    changes = []
+    for start in days:
+        if (following := offset(start + _DAY)) != current:
+            seconds = range(start, start + _DAY)
+            changed = bisect_left(seconds, True, key=lambda second: offset(second) == following)
+            changes.append((start + changed, following))
+            current = following
+    return first, *changes
 
 
 def _date_and_period(

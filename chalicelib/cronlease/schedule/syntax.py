@@ -61,6 +61,8 @@ def normalise(text: str) -> str:
     if len(parts) != len(_FIELDS) or re.fullmatch(_AWS_CRON, " ".join(parts)):
         raise InvalidInput(_other_dialect(typed, parts))
     minute, hour, *date = parts
+    if minute.isalpha():
+        raise InvalidInput(f"{typed!r} does not start with a minute. {_FORM}")
     if _is_number(minute) and _is_number(hour) and int(minute) < 24 < int(hour) < 60:
         swapped = " ".join([hour, minute, *date])
         raise InvalidInput(
@@ -158,6 +160,9 @@ def _other_dialect(typed: str, parts: list[str]) -> str:
         return f"{typed!r} is AWS's form.{_suggest(forms[rate[2]].format(every))}"
     if wrapped := re.fullmatch(_AWS_CRON, " ".join(parts)):
         return f"{typed!r} is AWS's form.{_suggest_from_quartz(wrapped[1].split()[:5])}"
+
+    if re.match("(CRON_)?TZ=", parts[0]):
+        return f"{typed!r} names a time zone, which is set separately.{_suggest(*parts[1:])}"
 
     count = f"{typed!r} has {len(parts)} field{'s' * (len(parts) != 1)}, not 5"
     if len(parts) == 6 and ("?" in (parts[2], parts[4]) or re.match("[0-9]{4}", parts[5])):
