@@ -104,12 +104,17 @@ class _TimedSocket:
         self._exchange = exchange
         self.fileno = sock.fileno
         self.close = sock.close
+        self._head: bytes | None = None
 
     def settimeout(self, timeout: float | None) -> None:
         """Ignored: the deadline sets it before each operation."""
 
     def sendall(self, data: bytes) -> None:
-        unsent = memoryview(data)
+        """Called twice for a request. The head waits for the body, which saves a system call."""
+        if self._head is None:
+            self._head = data
+            return
+        unsent, self._head = memoryview(self._head + data), None
         while unsent:
             self._sock.settimeout(self._exchange.time_left())
             self._exchange.written = True
