@@ -1,0 +1,126 @@
+"""Wraps a team's cohort query so that each row has its identity in the ledger."""
+
+from collections.abc import Collection, Sequence
+from datetime import date, datetime
+from typing import NamedTuple
+
+from cronlease.errors import QueryError
+from cronlease.store.database import READ_ONLY, Session, host_settings
+from cronlease.store.sql import SQL, bind, identifier, literal, untyped_array
+
+_WRONG_SHAPE = "42804"
+_BOOLEAN = 16
+_FIRST_CUSTOM_TYPE = 16384  # enums, citext and the like, whose text is stable
+_PLANNING_SECONDS = 20
+_CHEAP_PLAN = 500  # in the planner's units: a few milliseconds
+
+# By type OID. A plain ::text would follow the connection's TimeZone and DateStyle.
+_KEY_TEXT = dict.fromkeys((19, 20, 21, 23, 25, 1042, 1043, 2950), "{}::text") | {
+    1700: "trim_scale({})::text"
+}
+_PERIOD_TEXT = _KEY_TEXT | {
+    _BOOLEAN: "{}::text",
+    701: "trim_scale({}::numeric)::text",
+    1082: "to_jsonb({}) #>> '{{}}'",
+    1114: "to_jsonb({}) #>> '{{}}'",
+    1184: "(to_jsonb({} AT TIME ZONE 'UTC') #>> '{{}}') || 'Z'",
+}
+
+
+class Shape(NamedTuple):
+    """A cohort's columns, and the expressions that give its key, period and skip reason."""
+
+    columns: tuple[str, ...]
+    key: SQL
+    period: SQL | None
+    skip: SQL
+
+
+class Part(NamedTuple):
+    """One evaluation of the query. Rows without a period of their own get this one."""
+
+    query: SQL
+    period: str = ""
+    changed_after: tuple[str, datetime] | None = None
+
+
+class Cohort(NamedTuple):
+    shape: Shape
+    parts: Sequence[Part]
+
+    def rows(self, keys: Collection[str] | None = None) -> SQL:
+        """The query's columns with `_key`, `_period` and `_skip`, for some keys or for all."""
+        wanted = SQL("true" if keys is None else f"c.key = ANY ({untyped_array(keys)})")
+        return SQL(" UNION ALL ".join(self._select(part, wanted) for part in self.parts))
+
+    def _select(self, part: Part, wanted: SQL) -> str:
+        shape = self.shape
+        period = shape.period or f"{literal(part.period)}::text"
+        own_period = "" if shape.period else f", {period} AS period"
+        if part.changed_after:
+            column, moment = part.changed_after
+            wanted = SQL(f"{wanted} AND c.{identifier(column)} > {literal(moment)}")
+        return (
+            f'SELECT c.*{own_period}, ({shape.key}) COLLATE "C" AS _key,'
+            f' ({period}) COLLATE "C" AS _period, {shape.skip} AS _skip'
+            f" FROM ({part.query}) c WHERE {wanted}"
+        )
+
+
+def with_due_zones(query: SQL, zones: Sequence[tuple[str, date]]) -> SQL:
+    return bind(
+        """
+        WITH due_zones (name, local_date) AS (
+            SELECT * FROM unnest(%(names)s::text[], %(dates)s::date[]))
+        SELECT * FROM (%(query)s) c WHERE %(any_due)s
+        """,
+        names=untyped_array(name for name, _ in zones),
+        dates=untyped_array(day.isoformat() for _, day in zones),
+        query=query,
+        any_due=bool(zones),
+    )
+
+
+def describe(session: Session, query: SQL, *, mail: bool) -> Shape:
+    types = session.column_types(
+        READ_ONLY, host_settings(_PLANNING_SECONDS), SQL(f"SELECT * FROM ({query}) c LIMIT 0")
+    )
+    for needed in ("key", "email") if mail else ("key",):
+        if needed not in types:
+            raise QueryError(f"it returns no `{needed}` column; add `… AS {needed}`", _WRONG_SHAPE)
+    reasons = ["NULL::text"]
+    if "skip" in types:
+        flag = types["skip"] == _BOOLEAN
+        reasons.append("CASE WHEN c.skip THEN 'skip' END" if flag else "nullif(c.skip::text, '')")
+    if mail:
+        reasons.append("CASE WHEN coalesce(btrim(c.email), '') = '' THEN 'no address' END")
+    period = None
+    if "period" in types:
+        period = SQL(f"coalesce({_as_text('period', types['period'], _PERIOD_TEXT)}, '')")
+    return Shape(
+        columns=tuple(types | {"period": 0}),
+        key=_as_text("key", types["key"], _KEY_TEXT),
+        period=period,
+        skip=SQL(f"coalesce({', '.join(reasons)})"),
+    )
+
+
+def finds_keys_quickly(session: Session, cohort: Cohort, key: str) -> bool:
+    """False where asking for one key costs about as much as running the whole of a dear query."""
+    plans = session.run(
+        READ_ONLY,
+        host_settings(_PLANNING_SECONDS),
+        SQL(f"EXPLAIN (FORMAT JSON) {cohort.rows([key])}"),
+        SQL(f"EXPLAIN (FORMAT JSON) {cohort.rows()}"),
+    )
+    one, whole = (rows[0]["QUERY PLAN"][0]["Plan"]["Total Cost"] for rows in plans)
+    return bool(one < max(_CHEAP_PLAN, whole / 4))
+
+
+def _as_text(column: str, type_oid: int, expressions: dict[int, str]) -> SQL:
+    if type_oid >= _FIRST_CUSTOM_TYPE:
+        return SQL(f"c.{column}::text")
+    if type_oid not in expressions:
+        allowed = "a number, UUID or text" + (", or a date or time" if column == "period" else "")
+        raise QueryError(f"its `{column}` must be {allowed}; cast it to one", _WRONG_SHAPE)
+    return SQL(expressions[type_oid].format(f"c.{column}"))

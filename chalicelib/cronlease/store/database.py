@@ -1,0 +1,178 @@
+"""Connections that are safe behind a transaction-mode pooler and across a Lambda freeze."""
+
+import selectors
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from psycopg.rows import dict_row
+
+from cronlease.errors import QueryError, SettingsError, Unavailable
+from cronlease.store.sql import SQL, bind
+
+Row = dict[str, Any]
+
+# For the ledger's statements only: they must walk their index whatever the statistics say.
+BY_INDEX = SQL(
+    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
+    "SET LOCAL enable_sort = off; SET LOCAL jit = off"
+)
+READ_ONLY = SQL("SET TRANSACTION READ ONLY")
+
+_MOST_IDLE_CONNECTIONS = 4
+_LONGEST_IDLE_SECONDS = 300  # a NAT gateway silently drops a connection after 350
+_CONNECTION_DEFAULTS = {
+    "application_name": "cronlease",
+    "connect_timeout": 5,
+    "keepalives_idle": 30,
+    "tcp_user_timeout": 15_000,
+}
+
+
+def host_settings(seconds: float) -> SQL:
+    """Goes before a team's own SQL.
+
+    Under a row-level policy a query would come out silently wrong; this makes it an error. The
+    timeouts keep a frozen process from holding the host's rows.
+    """
+    milliseconds = max(1, int(seconds * 1000))
+    return SQL(
+        "SET LOCAL row_security = off; SET LOCAL jit = off;"
+        f"SET LOCAL statement_timeout = {milliseconds};"
+        f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"
+    )
+
+
+class Session:
+    """Somewhere to run statements: the database at large, or one open transaction."""
+
+    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+        self._connection = connection
+
+    @contextmanager
+    def connection(self) -> Iterator[psycopg.Connection[Row]]:
+        with _translated_errors(self._connection):
+            yield self._connection
+
+    def run(self, *statements: SQL) -> list[list[Row]]:
+        """One round trip, all or nothing. Gives the rows of each statement that returns any."""
+        with self.connection() as connection:
+            cursor = connection.execute("\n;".join(statements).encode())
+            results = []
+            while True:
+                if cursor.pgresult and cursor.pgresult.nfields:
+                    results.append(cursor.fetchall())
+                if not cursor.nextset():
+                    return results
+
+    def query(self, statement: str, /, **values: object) -> list[Row]:
+        results = self.run(bind(statement, **values))
+        return results[-1] if results else []
+
+    def require_unbroken(self) -> None:
+        """PostgreSQL answers the COMMIT of a failed transaction with a quiet rollback."""
+        with self.connection() as connection:
+            if connection.pgconn.transaction_status != TransactionStatus.INTRANS:
+                raise QueryError(
+                    "The function ended its transaction, or caught an SQL error and went on."
+                    " Let the error rise, or use a SAVEPOINT."
+                )
+
+    def column_types(self, *statements: SQL) -> dict[str, int]:
+        """The name and type OID of each column that the last statement returns."""
+        with self.connection() as connection:
+            cursor = connection.execute("\n;".join(statements).encode())
+            while cursor.nextset():
+                pass
+            return {column.name: column.type_code for column in cursor.description or ()}
+
+
+class Database(Session):
+    """Lends a kept connection, and opens another only while that one is in use."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._idle: list[tuple[psycopg.Connection[Row], float]] = []
+
+    @contextmanager
+    def connection(self) -> Iterator[psycopg.Connection[Row]]:
+        connection = self._kept_connection() or self._connect()
+        try:
+            with _translated_errors(connection):
+                yield connection
+        finally:
+            clean = connection.pgconn.transaction_status == TransactionStatus.IDLE
+            if clean and len(self._idle) < _MOST_IDLE_CONNECTIONS:
+                self._idle.append((connection, time.time()))
+            else:
+                connection.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        with self.connection() as connection, connection.transaction():
+            yield Session(connection)
+
+    def close(self) -> None:
+        while connection := self._kept_connection():
+            connection.close()
+
+    def _kept_connection(self) -> psycopg.Connection[Row] | None:
+        while True:
+            try:
+                connection, idle_since = self._idle.pop()
+            except IndexError:
+                return None
+            if time.time() - idle_since < _LONGEST_IDLE_SECONDS and not _hung_up(connection):
+                return connection
+            connection.close()
+
+    def _connect(self) -> psycopg.Connection[Row]:
+        try:
+            options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(self._url)
+            options["client_encoding"] = "UTF8"
+            connection = psycopg.connect(
+                **options,
+                autocommit=True,
+                prepare_threshold=None,
+                row_factory=dict_row,
+            )
+        except psycopg.ProgrammingError:
+            # libpq's own message would quote the URL, password included.
+            raise SettingsError(
+                "DATABASE_URL cannot be read. Write it as postgresql://user:password@host/name, "
+                "with any special character in the password percent-encoded."
+            ) from None
+        except psycopg.Error as error:
+            raise Unavailable(
+                f"Cannot reach the database ({_first_line(error)}). Check DATABASE_URL."
+            ) from None
+        if not (connection.info.parameter_status("DateStyle") or "ISO").startswith("ISO"):
+            # psycopg reads no other style, and poolers keep this one setting per client.
+            connection.execute("SET DateStyle = ISO")
+        return connection
+
+
+def _hung_up(connection: psycopg.Connection[Row]) -> bool:
+    """An idle connection has something to read only when the server has ended it."""
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        selector.register(connection.fileno(), selectors.EVENT_READ)
+        return bool(selector.select(0))
+
+
+def _first_line(error: psycopg.Error) -> str:
+    return error.diag.message_primary or str(error).strip().partition("\n")[0]
+
+
+@contextmanager
+def _translated_errors(connection: psycopg.Connection[Row]) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if connection.closed:
+            raise Unavailable(f"The database connection was lost ({_first_line(error)}).") from None
+        hint = f" ({error.diag.message_hint})" if error.diag.message_hint else ""
+        raise QueryError(_first_line(error) + hint, error.sqlstate or "") from None

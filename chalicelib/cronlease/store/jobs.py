@@ -1,0 +1,129 @@
+"""Job rows, and the record of changes to them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from cronlease.store.claims import claimable
+from cronlease.store.database import Row, Session
+from cronlease.store.sql import SQL, bind, identifier, literal
+
+
+class JobRow(NamedTuple):
+    name: str
+    handler: str
+    id: int = 0  # 0 until a live call stores the job
+    intake: str = ""
+    state: str | None = None
+    title: str | None = None
+    cron: str | None = None
+    timezone: str | None = None
+    starts_at: datetime | None = None
+    ends_at: datetime | None = None
+    params: Mapping[str, object] = {}
+    resume_to: str | None = None
+    scheduled_since: datetime | None = None
+    last_slot: datetime | None = None
+    seeded_at: datetime | None = None
+    fully_seeded_at: datetime | None = None
+    asked_by_hand: bool = False
+    last_success_at: datetime | None = None
+    last_failure_at: datetime | None = None
+    last_error: str | None = None
+    failures: int = 0
+    last_run_at: datetime | None = None
+    last_run_status: str | None = None
+    lease_until: datetime | None = None  # of its live run
+    waiting_since: datetime | None = None  # of its oldest claimable item
+
+
+def select_jobs(as_of: datetime | None) -> SQL:
+    return bind(
+        """
+        SELECT %(columns)s FROM (
+            SELECT jobs.*, last_run.*,
+                   (SELECT lease_until FROM cronlease.runs
+                    WHERE job_id = jobs.id AND finished_at IS NULL) AS lease_until,
+                   (SELECT available_at FROM cronlease.items
+                    WHERE job_id = jobs.id AND token IS NULL AND %(claimable)s
+                    ORDER BY available_at LIMIT 1) AS waiting_since
+            FROM cronlease.jobs
+            LEFT JOIN LATERAL (
+                SELECT started_at AS last_run_at,
+                       CASE WHEN finished_at IS NULL THEN 'running' ELSE status END
+                           AS last_run_status
+                FROM cronlease.runs WHERE job_id = jobs.id
+                ORDER BY started_at DESC, id DESC LIMIT 1
+            ) last_run ON true
+        ) jobs
+        """,
+        columns=SQL(", ".join(JobRow._fields)),
+        claimable=claimable(as_of or SQL("(SELECT cronlease.now())")),
+    )
+
+
+SELECT_RENAMES = SQL("SELECT former, name FROM cronlease.renamed_handlers")
+
+
+def insert_job(name: str, handler: str, intake: str) -> SQL:
+    return bind(
+        """
+        INSERT INTO cronlease.jobs (name, handler, intake)
+        VALUES (%(name)s, %(handler)s, %(intake)s) ON CONFLICT (name) DO NOTHING
+        """,
+        name=name,
+        handler=handler,
+        intake=intake,
+    )
+
+
+def update_job(job_name: str, /, **columns: object) -> SQL:
+    assignments = [f"{identifier(name)} = {literal(value)}" for name, value in columns.items()]
+    return bind(
+        "UPDATE cronlease.jobs SET %(assignments)s WHERE name = %(name)s",
+        assignments=SQL(", ".join(assignments)),
+        name=job_name,
+    )
+
+
+def lock_job(name: str) -> SQL:
+    return bind("SELECT FROM cronlease.jobs WHERE name = %(name)s FOR NO KEY UPDATE", name=name)
+
+
+def lock_names() -> SQL:
+    """Those who create jobs take turns, as there is no row to lock yet."""
+    return SQL("SELECT FROM pg_advisory_xact_lock(hashtext('cronlease job names'))")
+
+
+def record_rename(former: str, name: str) -> SQL:
+    return bind(
+        """
+        DELETE FROM cronlease.renamed_handlers WHERE former IN (%(former)s, %(name)s);
+        INSERT INTO cronlease.renamed_handlers VALUES (%(former)s, %(name)s) ON CONFLICT DO NOTHING
+        """,
+        former=former,
+        name=name,
+    )
+
+
+def record_change(job: str | None, origin: str, what: str) -> SQL:
+    return bind(
+        """
+        INSERT INTO cronlease.changes (job_id, origin, what)
+        VALUES ((SELECT id FROM cronlease.jobs WHERE name = %(job)s), %(origin)s, %(what)s)
+        """,
+        job=job,
+        origin=origin,
+        what=what,
+    )
+
+
+def recent_changes(session: Session, job_id: int, limit: int) -> list[Row]:
+    return session.query(
+        """
+        SELECT made_at, origin, what FROM cronlease.changes
+        WHERE job_id = %(job_id)s ORDER BY id DESC LIMIT %(limit)s
+        """,
+        job_id=job_id,
+        limit=limit,
+    )

@@ -1,0 +1,185 @@
+"""Runs: starting one, sharing it, keeping its lease, and ending it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from cronlease.store.database import BY_INDEX, Row, Session
+from cronlease.store.jobs import JobRow, lock_job
+from cronlease.store.sql import SQL, bind
+
+COUNTS = ("claimed", "sent", "done", "skipped", "failed", "unknown", "errors")
+
+
+class Run(NamedTuple):
+    id: int
+    started_at: datetime
+
+
+def start_run(
+    session: Session,
+    job: JobRow,
+    *,
+    trigger: str,
+    slot: datetime | None,
+    by_hand: bool,
+    kind: str,
+    max_attempts: int,
+    lease_seconds: float,
+) -> Run | None:
+    """A job has one live run, and of the callers that saw a slot due only one gets it."""
+    statement = bind(
+        """
+        WITH started AS (
+            INSERT INTO cronlease.runs (job_id, trigger, slot, kind, max_attempts, lease_until)
+            SELECT id, %(trigger)s, %(slot)s, %(kind)s, %(max_attempts)s,
+                   cronlease.now() + make_interval(secs => %(lease_seconds)s)
+            FROM cronlease.jobs
+            WHERE id = %(job_id)s AND state IS NOT DISTINCT FROM %(state)s
+              AND (%(by_hand)s OR last_slot IS NOT DISTINCT FROM %(last_slot)s)
+              AND NOT EXISTS (
+                  SELECT FROM cronlease.runs WHERE job_id = %(job_id)s AND finished_at IS NULL)
+            RETURNING id, started_at
+        ), asked AS (
+            UPDATE cronlease.jobs SET asked_by_hand = true
+            WHERE id = %(job_id)s AND %(by_hand)s AND EXISTS (SELECT FROM started)
+        )
+        SELECT * FROM started
+        """,
+        job_id=job.id,
+        state=job.state,
+        last_slot=job.last_slot,
+        trigger=trigger,
+        slot=slot,
+        by_hand=by_hand,
+        kind=kind,
+        max_attempts=max_attempts,
+        lease_seconds=lease_seconds,
+    )
+    [rows] = session.run(BY_INDEX, lock_job(job.name), statement)
+    return Run(**rows[0]) if rows else None
+
+
+def join_run(session: Session, job_id: int, run_id: int, most_workers: int) -> Run | None:
+    rows = session.query(
+        """
+        UPDATE cronlease.runs SET workers = workers + 1
+        WHERE id = %(run_id)s AND job_id = %(job_id)s
+          AND finished_at IS NULL AND workers < %(most_workers)s
+        RETURNING id, started_at
+        """,
+        job_id=job_id,
+        run_id=run_id,
+        most_workers=most_workers,
+    )
+    return Run(**rows[0]) if rows else None
+
+
+def renew_run(
+    session: Session, run_id: int, lease_seconds: float, counts: Mapping[str, int]
+) -> Row | None:
+    """The time and the job's state, or nothing if the run was ended from outside."""
+    rows = session.query(
+        """
+        UPDATE cronlease.runs
+        SET lease_until = cronlease.now() + make_interval(secs => %(lease_seconds)s), %(counts)s
+        WHERE id = %(run_id)s AND finished_at IS NULL
+        RETURNING cronlease.now(), (SELECT state FROM cronlease.jobs WHERE id = job_id)
+        """,
+        run_id=run_id,
+        lease_seconds=lease_seconds,
+        counts=_add(counts),
+    )
+    return rows[0] if rows else None
+
+
+def leave_run(
+    run_id: int,
+    token: int,
+    status: str,
+    counts: Mapping[str, int],
+    error: str | None,
+    warnings: Sequence[str],
+) -> SQL:
+    """The last worker to leave ends the run, with the first status that was not `finished`."""
+    return record_ending(
+        bind(
+            """
+            UPDATE cronlease.runs
+            SET workers = workers - 1, departed = departed || %(token)s::bigint,
+                %(counts)s, error = coalesce(error, %(error)s),
+                warnings = (warnings - %(warnings)s::text[]) || to_jsonb(%(warnings)s::text[]),
+                status = CASE WHEN status IN ('running', 'finished') THEN %(status)s
+                              ELSE status END,
+                finished_at = CASE WHEN workers = 1 THEN cronlease.now() END
+            WHERE id = %(run_id)s AND finished_at IS NULL AND %(token)s <> ALL (departed)
+            """,
+            run_id=run_id,
+            token=token,
+            status=status,
+            counts=_add(counts),
+            error=error,
+            warnings=list(warnings),
+        )
+    )
+
+
+def record_ending(update_of_run: SQL) -> SQL:
+    """A job's last success and failure change in the statement that ends its run."""
+    return bind(
+        """
+        WITH run AS (
+            %(update_of_run)s
+            RETURNING job_id, status, error, finished_at,
+                status IN ('error', 'refused', 'breaker', 'died')
+                    OR (errors > 0 AND sent + done = 0) AS failure
+        )
+        UPDATE cronlease.jobs
+        SET last_success_at = CASE WHEN failure THEN last_success_at ELSE finished_at END,
+            last_failure_at = CASE WHEN failure THEN finished_at ELSE last_failure_at END,
+            last_error = CASE WHEN failure THEN error ELSE last_error END,
+            failures = CASE WHEN failure THEN failures + 1 ELSE 0 END,
+            asked_by_hand = asked_by_hand AND (
+                status IN ('continuing', 'deadline', 'throttled')
+                OR status = 'finished' AND EXISTS (
+                    SELECT FROM cronlease.items
+                    WHERE job_id = jobs.id AND available_at <= run.finished_at
+                      AND deferred_until IS NOT NULL))
+        FROM run
+        WHERE jobs.id = run.job_id AND run.finished_at IS NOT NULL
+        RETURNING run.status
+        """,
+        update_of_run=update_of_run,
+    )
+
+
+def recent_runs(
+    session: Session, job_ids: Sequence[int], limit: int, *, before: int | None = None
+) -> list[Row]:
+    """The newest `limit` runs of each job, newest first. `before` is a run's id, for paging."""
+    statement = bind(
+        """
+        SELECT run.*, jobs.name AS job
+        FROM cronlease.jobs, LATERAL (
+            SELECT id, trigger, slot, started_at, finished_at,
+                   CASE WHEN finished_at IS NULL THEN 'running' ELSE status END AS status,
+                   claimed, sent, done, skipped, failed, unknown,
+                   claimed - sent - done - skipped - failed - unknown AS deferred,
+                   errors, error, warnings
+            FROM cronlease.runs
+            WHERE job_id = jobs.id AND (%(before)s::bigint IS NULL OR (started_at, id) < (
+                (SELECT started_at FROM cronlease.runs WHERE id = %(before)s), %(before)s))
+            ORDER BY started_at DESC, id DESC LIMIT %(limit)s
+        ) run
+        WHERE jobs.id = ANY (%(job_ids)s)
+        ORDER BY run.started_at DESC, run.id DESC
+        """,
+        job_ids=list(job_ids),
+        limit=limit,
+        before=before,
+    )
+    return session.run(BY_INDEX, statement)[0]
+
+
+def _add(counts: Mapping[str, int]) -> SQL:
+    return SQL(", ".join(f"{name} = {name} + {counts[name]:d}" for name in COUNTS))

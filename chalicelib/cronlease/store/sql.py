@@ -1,0 +1,100 @@
+"""Puts values into SQL.
+
+Values are bound on the client, so that several statements share one round trip and nothing is
+prepared on a pooled connection.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from psycopg import sql as psycopg_sql
+
+from cronlease.errors import QueryError, did_you_mean
+
+UNDEFINED_PARAMETER = "42P02"
+
+# Quoted text and comments are matched first: a value put inside one could break out of it.
+_TOKEN = re.compile(
+    r"""
+      (?P<quoted> (?<!\w)[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*"
+                | (?<![\w$])\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$ )
+    | (?P<comment> --[^\n\r]* | /\*(?:/\*.*?\*/|.)*?\*/ )
+    | %\((?P<name>\w+)\)s
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class SQL(str):
+    """Text that is already SQL, and so is inserted as it is."""
+
+    __slots__ = ()
+
+
+def bind(statement: str, /, **values: object) -> SQL:
+    """Replaces each `%(name)s`. A lone `%` needs no doubling, and `%%` means `%`."""
+    pieces = list(_split(statement))
+    literals: dict[str, str] = {}
+    for position in range(1, len(pieces), 2):
+        name = pieces[position]
+        if name not in literals:
+            if name not in values:
+                raise QueryError(
+                    f"The SQL uses %({name})s, which is not one of its parameters."
+                    + did_you_mean(name, values),
+                    UNDEFINED_PARAMETER,
+                )
+            literals[name] = literal(values[name])
+        pieces[position] = literals[name]
+    return SQL("".join(pieces))
+
+
+def literal(value: object) -> SQL:
+    if isinstance(value, SQL):
+        return value
+    if type(value) is int and value >= 0:
+        return SQL(value)
+    if isinstance(value, Mapping):
+        return SQL(literal(json.dumps(dict(value), default=str, ensure_ascii=False)) + "::jsonb")
+    if isinstance(value, str) and "\0" in value:
+        raise QueryError("PostgreSQL cannot store text with a NUL character; remove it.", "22021")
+    return SQL(psycopg_sql.quote(list(value) if isinstance(value, tuple) else value))
+
+
+def identifier(*parts: str) -> SQL:
+    return SQL(".".join('"' + part.replace('"', '""') + '"' for part in parts))
+
+
+def id_array(ids: Iterable[int]) -> SQL:
+    """The subquery hides the array's length, so the planner always uses the primary key."""
+    return SQL("(SELECT '{" + ",".join(map(str, ids)) + "}'::bigint[])::bigint[]")
+
+
+def untyped_array(texts: Iterable[str]) -> SQL:
+    """An array that takes the type of whatever it is compared with, and so reaches its index."""
+    quoted = ['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]
+    return literal("{" + ",".join(quoted) + "}")
+
+
+def without_comments(statement: str) -> str:
+    """The statement with no comments and no closing semicolon, ready to be nested in another."""
+    bare = _TOKEN.sub(lambda token: " " if token["comment"] else token[0], statement)
+    return bare.strip().rstrip("; \t\r\n")
+
+
+def code_of(statement: str) -> str:
+    """The statement without quoted text and comments, for checks on how it is written."""
+    return _TOKEN.sub(lambda token: token[0] if token["name"] else " ", statement)
+
+
+@lru_cache(maxsize=512)
+def _split(statement: str) -> tuple[str, ...]:
+    """Text and parameter names in turn, beginning and ending with text."""
+    pieces, start = [], 0
+    for token in _TOKEN.finditer(statement):
+        if token["name"]:
+            pieces += [statement[start : token.start()].replace("%%", "%"), token["name"]]
+            start = token.end()
+    return (*pieces, statement[start:].replace("%%", "%"))
