@@ -1,0 +1,27 @@
+"""What a handler's author imports."""
+
+from cronlease.engine.context import CallContext, Context, Transaction
+from cronlease.engine.handlers import Handler, call, mail, sql
+from cronlease.engine.local_time import at
+from cronlease.engine.params import Param
+from cronlease.errors import CronleaseError, InvalidInput
+from cronlease.mailer.message import UNSUBSCRIBE_URL, Attachment, Message
+from cronlease.store.database import Row
+
+__all__ = [
+    "UNSUBSCRIBE_URL",
+    "Attachment",
+    "CallContext",
+    "Context",
+    "CronleaseError",
+    "Handler",
+    "InvalidInput",
+    "Message",
+    "Param",
+    "Row",
+    "Transaction",
+    "at",
+    "call",
+    "mail",
+    "sql",
+]

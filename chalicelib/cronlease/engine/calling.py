@@ -1,0 +1,82 @@
+"""Carries out calls, and commits what each one stores with its done mark."""
+
+import time
+from collections import deque
+from functools import partial
+
+from cronlease.engine.context import CallContext
+from cronlease.engine.crew import Task
+from cronlease.engine.rechecking import for_handler
+from cronlease.engine.shift import Shift
+from cronlease.errors import CronleaseError
+from cronlease.store.claims import Item
+from cronlease.store.database import Row, host_settings
+from cronlease.store.outcomes import Ending, Result, settle_and_confirm
+from cronlease.store.sql import SQL
+
+# Calls quicker than a commit are admitted ahead of the threads, or the ledger would set the pace.
+_QUICK_SECONDS = 0.001
+_MOST_AHEAD = 2000
+
+
+class Calling:
+    def __init__(self, shift: Shift) -> None:
+        self._shift = shift
+        self._ahead = 0
+        self._suspect_in_flight = False
+        self._stored: dict[int, list[SQL]] = {}
+        self.timeout = shift.timeout
+
+    @property
+    def claim_size(self) -> int:
+        return max(2 * self._shift.limits.concurrency, self._ahead)
+
+    def take(self, waiting: deque[Item], in_flight: int) -> list[Item]:
+        """After a crash, a suspect shares the process only with its own small claim."""
+        suspect = any(item.batch_limit for item in waiting)
+        if in_flight and (suspect or self._suspect_in_flight):
+            return []
+        self._suspect_in_flight = suspect
+        room = self._shift.limits.concurrency + self._ahead - in_flight
+        return [waiting.popleft() for _ in range(min(room, len(waiting)))]
+
+    def tasks(self, admitted: list[tuple[Item, Row]]) -> list[Task[list[Result]]]:
+        return [
+            Task(partial(self._call, item, row), partial(self._failed, item))
+            for item, row in admitted
+        ]
+
+    def record(self, results: list[Result]) -> None:
+        shift, plain = self._shift, []
+        for result in results:
+            statements = self._stored.pop(result.item.id, None)
+            if not statements or result.ending is not Ending.DONE:
+                plain.append(result)
+                continue
+            try:
+                with shift.engine.database.transaction() as transaction:
+                    settings = host_settings(min(shift.timeout, max(1, shift.seconds_left)))
+                    if transaction.run(settings, settle_and_confirm(shift.holder, result))[0]:
+                        transaction.run(*statements)
+                shift.report.done += 1
+            except CronleaseError as error:
+                plain.append(shift.failure(result.item, error))
+        shift.record(plain)
+
+    def _call(self, item: Item, row: Row) -> list[Result]:
+        shift = self._shift
+        function = shift.job.handler.function
+        if not function or not shift.may_start(shift.timeout):
+            return [Result(item, Ending.UNTRIED)]
+        identity = (item.key, item.period)
+        context = CallContext(shift.engine, shift.job, shift.now, shift.timeout, identity)
+        began = time.monotonic()
+        function(for_handler(row), context)
+        quick = time.monotonic() - began < _QUICK_SECONDS and not context.stored
+        self._ahead = min(self._ahead + 2, _MOST_AHEAD) if quick else self._ahead // 2
+        if context.stored:
+            self._stored[item.id] = context.stored
+        return [Result(item, Ending.DONE)]
+
+    def _failed(self, item: Item, error: BaseException) -> list[Result]:
+        return [self._shift.failure(item, error)]

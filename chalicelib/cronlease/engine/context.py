@@ -1,0 +1,122 @@
+"""What a handler's function is given beside its rows."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
+
+from cronlease.mailer.message import UNSUBSCRIBE_URL, Message
+from cronlease.store.database import READ_ONLY, Row, Session, host_settings
+from cronlease.store.sql import SQL, bind
+
+if TYPE_CHECKING:
+    from cronlease.engine.core import Engine
+    from cronlease.engine.jobs import Job
+
+_ENQUEUE = "SELECT cronlease.enqueue(%(job)s, %(key)s, %(payload)s, %(run_at)s)"
+
+# However many threads run handlers, their reads cost one connection.
+_READING = threading.Lock()
+
+
+class Context:
+    """The job's parameters, the time, the settings, and the database for reading."""
+
+    def __init__(self, engine: Engine, job: Job, now: datetime, timeout: float) -> None:
+        self.engine = engine  # for the engine's own upkeep; not part of the stable API
+        self._job = job
+        self.now = now
+        self.timeout = timeout
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        return self._job.params
+
+    @property
+    def today(self) -> date:
+        """The date in the job's zone."""
+        return self._job.today(self.now)
+
+    def setting(self, name: str, default: str | None = None) -> str:
+        settings = self.engine.settings
+        return settings.require(name) if default is None else settings.get(name, default)
+
+    def secret(self, name: str) -> str:
+        """A value from the environment or CRON_SECRET_ID, kept out of errors from now on."""
+        return self.engine.settings.secret(name)
+
+    def query(self, statement: str, /, **values: object) -> list[Row]:
+        """Reads, in a transaction of its own. The SQL may also use `now`, `today` and params."""
+        bound = self._bind(statement, values)
+        with _READING:
+            results = self.engine.database.run(READ_ONLY, host_settings(self.timeout), bound)
+        return results[-1] if results else []
+
+    def render(self, template: str, /, **values: object) -> Message:
+        from cronlease.mailer import templates
+
+        settings = self.engine.settings
+        standard = {
+            "app_name": settings.get("APP_NAME"),
+            "app_url": settings.url("APP_URL"),
+            "unsubscribe_url": UNSUBSCRIBE_URL if self._job.handler.lists else None,
+            "params": self.params,
+            "now": self.now,
+        }
+        return templates.render(self.engine.template_folders, template, standard | values)
+
+    def _bind(self, statement: str, values: Mapping[str, object]) -> SQL:
+        return bind(statement, **self._job.sql_values(self.now) | dict(values))
+
+
+class CallContext(Context):
+    """For one item of a `call` handler."""
+
+    def __init__(
+        self, engine: Engine, job: Job, now: datetime, timeout: float, identity: tuple[str, str]
+    ) -> None:
+        super().__init__(engine, job, now, timeout)
+        self._identity = identity
+        self.stored: list[SQL] = []
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt at this item, and after its handler is renamed."""
+        import uuid
+
+        handler = self._job.handler
+        first_name = handler.formerly[0] if handler.formerly else handler.name
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, "\n".join((first_name, *self._identity))))
+
+    def store(self, statement: str, /, **values: object) -> None:
+        """Runs a statement once the function has returned, in the commit that marks it done."""
+        self.stored.append(self._bind(statement, values))
+
+    def enqueue(
+        self, job: str, key: object, payload: Mapping[str, object], run_at: datetime | None = None
+    ) -> None:
+        self.store(_ENQUEUE, job=job, key=str(key), payload=payload, run_at=run_at)
+
+
+class Transaction(Context):
+    """For one batch of a `sql` handler. What it writes commits with the batch's done marks."""
+
+    def __init__(
+        self, engine: Engine, job: Job, now: datetime, timeout: float, session: Session
+    ) -> None:
+        super().__init__(engine, job, now, timeout)
+        self.session = session  # for the engine's own upkeep; not part of the stable API
+
+    def execute(self, statement: str, /, **values: object) -> list[Row]:
+        results = self.session.run(self._bind(statement, values))
+        return results[-1] if results else []
+
+    query = execute
+
+    def enqueue(
+        self, job: str, key: object, payload: Mapping[str, object], run_at: datetime | None = None
+    ) -> bool:
+        [row] = self.execute(_ENQUEUE, job=job, key=str(key), payload=payload, run_at=run_at)
+        return bool(row["enqueue"])

@@ -1,0 +1,123 @@
+"""Carries out SQL effects: each batch commits with its done marks, or is tried in halves."""
+
+import math
+import time
+from functools import partial
+
+from cronlease.engine.context import Transaction
+from cronlease.engine.crew import Crew, Task, TimedOut
+from cronlease.engine.rechecking import Rechecker
+from cronlease.engine.shift import PULSE_SECONDS, Shift
+from cronlease.errors import CronleaseError, QueryError
+from cronlease.store import rechecks
+from cronlease.store.claims import Item
+from cronlease.store.rechecks import Tally
+from cronlease.store.sql import SQL, bind, without_comments
+
+_FIRST_BATCH = 32
+_LARGEST_BATCH = 2048
+_BATCH_SECONDS = 0.4  # short enough for a pause to be felt, and for the host's rows to come free
+_SHORTEST_TRY_SECONDS = 1
+_BROKEN_SQL = "42"  # the SQLSTATE class of bad syntax, missing objects and missing privileges
+_STATEMENT_TIMEOUT = "57014"
+
+
+class _NothingApplied(Exception):
+    """Rolls back a slot's statement, which may ignore `batch`, when its item was not ours."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
+
+
+class Effects:
+    def __init__(self, shift: Shift, rechecker: Rechecker) -> None:
+        self._shift = shift
+        self._rechecker = rechecker
+        self._handler = shift.job.handler
+        self._crew: Crew[Tally | BaseException] = Crew(1)
+        self._largest = 1 if self._handler.takes_slots else _LARGEST_BATCH
+        self._size = min(_FIRST_BATCH, self._largest)
+        self._quickest = math.inf
+        self.narrowed_to: int | None = None  # how far halving had got when time ran out
+
+    def work(self) -> None:
+        try:
+            while items := self._shift.claim(self._size):
+                self._apply_or_halve(items)
+                self._shift.settle()
+        finally:
+            self._crew.dismiss()
+
+    def _apply_or_halve(self, items: list[Item]) -> None:
+        shift = self._shift
+        shift.pulse()
+        if not shift.may_start(min(shift.timeout, _SHORTEST_TRY_SECONDS)):
+            return
+        seconds, began = min(shift.timeout, shift.seconds_left), time.monotonic()
+        answer = self._try(items, seconds)
+        if isinstance(answer, Tally):
+            self._resize(len(items), time.monotonic() - began)
+            self._account(items, answer)
+            return
+        sqlstate = answer.sqlstate if isinstance(answer, QueryError) else ""
+        timed_out = isinstance(answer, TimedOut) or sqlstate == _STATEMENT_TIMEOUT
+        if sqlstate.startswith(_BROKEN_SQL):
+            raise QueryError(f"The SQL of {self._handler.name} failed: {answer}", sqlstate)
+        if timed_out and seconds < shift.timeout:
+            self.narrowed_to = (len(items) + 1) // 2
+            shift.run_out_of_time()
+        elif len(items) == 1:
+            shift.release([items[0].id])
+            shift.record([shift.failure(items[0], TimedOut() if timed_out else answer)])
+            shift.settle()
+        else:
+            self._apply_or_halve(items[: len(items) // 2])
+            self._apply_or_halve(items[len(items) // 2 :])
+
+    def _try(self, items: list[Item], seconds: float) -> Tally | BaseException:
+        """Runs the batch in another thread, so that this one keeps the lease and the timeout."""
+        self._crew.start(Task(partial(self._apply, items, seconds), lambda error: error), seconds)
+        wait = min(2 * PULSE_SECONDS, self._shift.limits.lease_seconds / 4, seconds / 2)
+        while not (answers := self._crew.collect(wait)):
+            try:
+                self._shift.pulse()
+            except CronleaseError as error:
+                self._shift.fail(error)
+        return answers[0]
+
+    def _apply(self, items: list[Item], seconds: float) -> Tally:
+        shift, handler = self._shift, self._handler
+        effect = SQL("SELECT * FROM batch")
+        if handler.statement:
+            effect = bind(without_comments(handler.statement), **shift.job.sql_values(shift.now))
+        source = self._rechecker.source(items)
+        try:
+            with shift.engine.database.transaction() as session:
+                rows, tally = rechecks.apply(session, shift.holder, source, items, effect, seconds)
+                if not tally.applied and not handler.cohort:
+                    raise _NothingApplied(tally)
+                if handler.function and rows:
+                    handler.function(
+                        rows, Transaction(shift.engine, shift.job, shift.now, seconds, session)
+                    )
+                    session.require_unbroken()
+        except _NothingApplied as nothing:
+            return nothing.tally
+        return tally
+
+    def _account(self, items: list[Item], tally: Tally) -> None:
+        shift = self._shift
+        shift.report.done += tally.done
+        shift.report.skipped += tally.skipped
+        if tally.still_held:
+            self._rechecker.dismiss([shift.held[item_id] for item_id in tally.still_held])
+        shift.release(item.id for item in items)
+
+    def _resize(self, size: int, seconds: float) -> None:
+        """Judges by the time beyond the quickest batch, since a slow cohort costs each the same."""
+        self._quickest = min(self._quickest, seconds)
+        extra = seconds - self._quickest
+        if extra > 2 * _BATCH_SECONDS:
+            self._size = max(1, size // 2)
+        elif extra < _BATCH_SECONDS / 4 and size >= self._size:
+            self._size = min(4 * size, self._largest)

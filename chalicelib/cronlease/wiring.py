@@ -1,0 +1,114 @@
+"""Finds the handlers and hands the engine its parts."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+
+from cronlease import jobs
+from cronlease.engine.core import Engine, Launch
+from cronlease.engine.handlers import Handler
+from cronlease.errors import CronleaseError, InvalidInput, SettingsError
+from cronlease.schedule import zones
+from cronlease.schedule.cron import Cron
+from cronlease.settings import Settings
+
+_TEAM_MODULE = "cronlease_team_jobs"
+
+
+def build_engine(
+    environment: Mapping[str, str],
+    *,
+    detach: Callable[[Launch], None] | None = None,
+    handlers: Iterable[Handler] = (),
+) -> Engine:
+    """`handlers` are added to those of CRON_JOBS. Nothing here touches the database."""
+    settings = Settings(environment)
+    folders = [Path(jobs.__file__).with_name("templates")]
+    own = list(handlers)
+    if location := team_location(settings):
+        beside = location if location.is_dir() else location.parent
+        folders = [beside / "templates", beside, *folders]
+        own = [*_handlers_in(_load(location, settings)), *own]
+    return Engine(settings, _by_name(own), tuple(folders), detach)
+
+
+def team_location(settings: Settings) -> Path | None:
+    """The file or package that CRON_JOBS names."""
+    if not settings.get("CRON_JOBS"):
+        return None
+    location = Path(settings.get("CRON_JOBS")).expanduser().resolve()
+    return location.parent if location.name == "__init__.py" else location
+
+
+def _by_name(own: list[Handler]) -> dict[str, Handler]:
+    found = {handler.name: handler for handler in jobs.SHIPPED}
+    for handler in own:
+        try:
+            zones.require(handler.timezone)
+            for field, cron in (
+                ("cron", handler.cron),
+                ("local", handler.local and handler.local.cron),
+            ):
+                if cron:
+                    Cron.parse(cron, field)
+        except InvalidInput as error:
+            raise SettingsError(f"The handler {handler.name}: {error}") from None
+        for former in handler.formerly:
+            found.pop(former, None)
+        found[handler.name] = handler
+    return found
+
+
+def _handlers_in(module: ModuleType) -> list[Handler]:
+    """Those that the module holds, alone or in a list; a shipped one only imported is not new."""
+    found: list[Handler] = []
+    for value in vars(module).values():
+        for candidate in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(candidate, Handler) and candidate not in (*jobs.SHIPPED, *found):
+                found.append(candidate)
+    names = [name for handler in found for name in handler.names]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise SettingsError(f"CRON_JOBS declares {', '.join(twice)} twice. Rename one of each.")
+    if not found:
+        raise SettingsError(
+            "CRON_JOBS declares no handler. Assign each to a name, as in `nudge = mail(…)`."
+        )
+    return found
+
+
+def _load(location: Path, settings: Settings) -> ModuleType:
+    source = location / "__init__.py" if location.is_dir() else location
+    spec = importlib.util.spec_from_file_location(_TEAM_MODULE, source)
+    if not source.is_file() or not spec or not spec.loader:
+        raise SettingsError(
+            f"CRON_JOBS: there is no Python file at {source}. Give the path of a .py file,"
+            " or of a folder with an __init__.py."
+        )
+    for stale in [name for name in sys.modules if name.partition(".")[0] == _TEAM_MODULE]:
+        del sys.modules[stale]
+    if str(location.parent) not in sys.path:
+        sys.path.append(str(location.parent))  # for the modules beside it
+    module = sys.modules[_TEAM_MODULE] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise SettingsError(settings.redact(_broken(source, error))) from None
+    return module
+
+
+def _broken(source: Path, error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [(frame.filename, frame.lineno) for frame in frames]
+    own = [
+        (file, line)
+        for file, line in places
+        if Path(file).is_relative_to(source.parent) and "site-packages" not in file
+    ]
+    file, line = own[-1] if own else (str(source), 1)
+    text = str(error) if isinstance(error, CronleaseError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        file, line, text = error.filename or file, error.lineno, f"SyntaxError: {error.msg}"
+    return f"CRON_JOBS: {file}, line {line}: {text}"
