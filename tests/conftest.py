@@ -1,6 +1,11 @@
 import os
 
+import pytest
 from hypothesis import settings
+
+from tests.support import Api, Command
+
+pytest_plugins = ["cronlease.testing"]
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -11,3 +16,18 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cronlease_settings():
+    return {}
+
+
+@pytest.fixture
+def api(cron):
+    return Api(cron)
+
+
+@pytest.fixture
+def command(cron):
+    return Command(cron)

@@ -1,0 +1,1 @@
+"""Lambda entry points, metrics, secrets, detached invocation, packaging and deploying."""

@@ -1,0 +1,95 @@
+"""pytest fixtures for a team's own handlers.
+
+Put `pytest_plugins = ["cronlease.testing"]` in conftest.py, and override `cronlease_schema` and
+`cronlease_settings` there. Each test gets a database of its own, and nothing real is touched.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import count
+
+import pytest
+
+from cronlease.engine.roster import Roster
+from cronlease.local.mailgun import MailgunStandIn
+from cronlease.local.mailgun_inbox import Mail
+from cronlease.local.postgres import Server, embedded_postgres
+from cronlease.local.sandbox import SAMPLE_SCHEMA, Clock, Sandbox
+from cronlease.store.database import Database
+from cronlease.store.migrate import apply_migrations
+from cronlease.store.sql import SQL
+
+START = "2026-01-15T12:00:00Z"
+
+_database_numbers = count()
+
+
+@pytest.fixture(scope="session")
+def cronlease_schema() -> str | Callable[[str], object]:
+    """SQL that creates your tables, or a function that creates them given a database's URL."""
+    return SAMPLE_SCHEMA.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def cronlease_settings() -> dict[str, str]:
+    """Settings such as CRON_JOBS. The database and Mailgun are always the local ones."""
+    return {"CRON_JOBS": os.environ.get("CRON_JOBS", "")}
+
+
+@pytest.fixture(scope="session")
+def cronlease_server() -> Iterator[Server]:
+    with embedded_postgres(durable=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cronlease_template(
+    cronlease_server: Server, cronlease_schema: str | Callable[[str], object]
+) -> str:
+    """The name of a database with your tables and the ledger, which each test copies."""
+    name = f"template_{next(_database_numbers)}"
+    _administer(cronlease_server, f"CREATE DATABASE {name}")
+    url = cronlease_server.url_for(name)
+    with closing(Database(url)) as database:
+        apply_migrations(database)
+        if callable(cronlease_schema):
+            cronlease_schema(url)
+        else:
+            database.run(SQL(cronlease_schema))
+        Clock(database).set(START)
+    return name
+
+
+@pytest.fixture
+def cronlease_database_url(cronlease_server: Server, cronlease_template: str) -> Iterator[str]:
+    name = f"test_{next(_database_numbers)}"
+    _administer(cronlease_server, f"CREATE DATABASE {name} TEMPLATE {cronlease_template}")
+    yield cronlease_server.url_for(name)
+    _administer(cronlease_server, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def cron(cronlease_database_url: str, cronlease_settings: dict[str, str]) -> Iterator[Sandbox]:
+    with (
+        MailgunStandIn() as mailgun,
+        closing(Sandbox(cronlease_database_url, mailgun, cronlease_settings)) as sandbox,
+    ):
+        Roster(sandbox.engine).stored()
+        yield sandbox
+
+
+@pytest.fixture
+def inbox(cron: Sandbox) -> list[Mail]:
+    return cron.mailgun.inbox
+
+
+@pytest.fixture
+def clock(cron: Sandbox) -> Clock:
+    """Stands still at START until it is set or advanced."""
+    return cron.clock
+
+
+def _administer(server: Server, statement: str) -> None:
+    with closing(Database(server.url)) as database:
+        database.run(SQL(statement))

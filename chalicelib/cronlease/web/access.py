@@ -1,0 +1,43 @@
+"""Who may call the cron routes."""
+
+from hmac import compare_digest
+from ipaddress import IPv6Address, ip_address
+
+from chalice.app import Request
+
+from cronlease.errors import NotFound
+from cronlease.settings import Settings
+from cronlease.web.http import Unauthorized
+
+
+def has_secret(settings: Settings, request: Request) -> bool:
+    """A secret that is missing or too short matches nothing."""
+    given = request.headers.get("x-cron-secret", "").strip().encode(errors="replace")
+    names = ("CRON_SECRET", "CRON_SECRET_PREVIOUS") if settings.usable("CRON_SECRET") else ()
+    return any(compare_digest(given, settings.get(n).encode()) for n in names if settings.usable(n))
+
+
+def admit_caller(settings: Settings, request: Request) -> None:
+    if settings.get("CRON_ALLOWED_IPS") and not _is_allowed(settings, source_ip(request)):
+        raise NotFound("Not found.")
+    if not settings.usable("CRON_SECRET"):
+        raise Unauthorized(
+            "Every call is refused until CRON_SECRET is set to at least 16 characters."
+        )
+    if not has_secret(settings, request):
+        raise Unauthorized("Send the value of CRON_SECRET in the x-cron-secret header.")
+
+
+def source_ip(request: Request) -> str:
+    """The TCP peer as API Gateway saw it. Headers such as X-Forwarded-For can say anything."""
+    return str(request.context.get("identity", {}).get("sourceIp", ""))
+
+
+def _is_allowed(settings: Settings, source: str) -> bool:
+    try:
+        address = ip_address(source)
+    except ValueError:
+        return False
+    if isinstance(address, IPv6Address) and address.ipv4_mapped:
+        address = address.ipv4_mapped
+    return any(address in network for network in settings.allowed_networks)

@@ -1,0 +1,90 @@
+"""`/cron`: counting and running jobs over HTTP."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote
+
+from chalice.app import Request, Response
+
+from cronlease.engine import preview, runner
+from cronlease.engine.core import Engine, Invocation
+from cronlease.engine.report import Report
+from cronlease.engine.roster import Roster
+from cronlease.engine.tick import tick
+from cronlease.errors import CronleaseError, InvalidInput
+from cronlease.schedule.moments import parse_moment
+from cronlease.web import http
+from cronlease.web.access import admit_caller
+from cronlease.web.http import Route
+
+_METHODS = ("GET", "POST", "HEAD")
+
+
+def list_jobs(engine: Engine, request: Request) -> Response:
+    admit_caller(engine.settings, request)
+    return http.json_response({"ok": True, "jobs": [j.as_dict() for j in Roster(engine).visible()]})
+
+
+def call_tick(engine: Engine, request: Request) -> Response:
+    admit_caller(engine.settings, request)
+    live, as_of = _read_call(request)
+    return _answer(tick(engine, live=live, as_of=as_of))
+
+
+def call_job(engine: Engine, request: Request, job: str) -> Response:
+    admit_caller(engine.settings, request)
+    live, as_of = _read_call(request)
+    seconds = http.seconds_to_answer(request)
+    if live:
+        return _answer(runner.run(engine, unquote(job), Invocation("http", seconds=seconds)))
+    return _answer(preview.dry_run(engine, unquote(job), as_of=as_of, seconds=seconds))
+
+
+def _answer(report: Report) -> Response:
+    return http.json_response(report.as_dict(), http.status_of(report.cause))
+
+
+def _refuse(request: Request, error: CronleaseError) -> Response:
+    """A call that was refused has the same body as any other, and has done nothing."""
+    name = unquote((request.uri_params or {}).get("job", "tick"))
+    try:
+        live = _is_live(request, _body(request))
+    except InvalidInput:
+        live = False
+    return _answer(Report(name[:80], dry_run=not live).could_not(error, str(error)))
+
+
+def _read_call(request: Request) -> tuple[bool, datetime | None]:
+    body = _body(request)
+    live = _is_live(request, body)
+    typed = http.query_values(request, "as_of")
+    if body.get("as_of") is not None:
+        typed.append(str(body["as_of"]))
+    if typed and live:
+        raise InvalidInput("only a dry run can be about another moment. Drop dry_run=0.", "as_of")
+    moments = {parse_moment(text, "as_of") for text in typed}
+    if len(moments) > 1:
+        raise InvalidInput("give one moment.", "as_of")
+    return live, next(iter(moments), None)
+
+
+def _body(request: Request) -> dict[str, Any]:
+    """JSON is read whatever its declared type, since `curl -d` calls everything a form."""
+    body = http.body_of(request)
+    return http.json_object(body) if body.strip() else {}
+
+
+def _is_live(request: Request, body: dict[str, Any]) -> bool:
+    """Only if it is asked for in so many words, and nothing in the request says otherwise."""
+    votes = [value == "0" for value in http.query_values(request, "dry_run")]
+    if "dry_run" in body:
+        value = body["dry_run"]
+        votes.append(value is False or value == "0" or (type(value) is int and value == 0))
+    return bool(votes) and all(votes) and request.method != "HEAD"
+
+
+ROUTES = (
+    Route("/cron", ("GET", "HEAD"), list_jobs, http.json_refusal),
+    Route("/cron/tick", _METHODS, call_tick, _refuse),
+    Route("/cron/{job}", _METHODS, call_job, _refuse),
+)

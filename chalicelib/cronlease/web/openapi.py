@@ -1,0 +1,5 @@
+"""Routes."""
+
+from cronlease.web.http import Route
+
+ROUTES: tuple[Route, ...] = ()
