@@ -1,8 +1,13 @@
 """What the commands share: the engine, exit statuses, and output for people or for programs."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
+from itertools import zip_longest
+from typing import NamedTuple
 
 import click
 
@@ -16,6 +21,20 @@ ORIGIN = "command line"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 live_option = click.option("--live", is_flag=True, help="Do it. Without this, only count.")
+
+_GAP = "  "
+_NARROWEST_COLUMN = 10
+
+
+class RemoteCall(NamedTuple):
+    """Click's `obj` inside the Lambda, which has no child processes and only so much time."""
+
+    detach: Callable[[Launch], None]
+    seconds: float
+
+
+def remote_call() -> RemoteCall | None:
+    return click.get_current_context().find_object(RemoteCall)
 
 
 def exit_status(error: CronleaseError) -> int:
@@ -48,14 +67,39 @@ def local_time(engine: Engine, moment: datetime | None) -> str:
     return f"{moment.astimezone(engine.display_zone):%Y-%m-%d %H:%M %Z}" if moment else ""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_problem(label: str, text: str) -> None:
+    """A warning or an error, on stderr. Later lines are indented, so none can pose as another."""
+    first, *rest = map(plain, text.splitlines() or [""])
+    colour = "red" if label == "Error" else "yellow"
+    lines = [f"{click.style(label + ':', fg=colour)} {first}", *rest]
+    click.echo(("\n" + " " * (len(label) + 2)).join(lines), err=True)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Fits a terminal by wrapping cells; in a pipe each row stays on one line."""
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    table = [list(headings), *([plain(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
+        cap = room
+        while sum(min(width, cap) for width in widths) > room and cap > _NARROWEST_COLUMN:
+            cap -= 1
+        widths = [min(width, max(cap, _NARROWEST_COLUMN)) for width in widths]
+    click.secho(_table_row(table[0], widths), bold=True)
+    if table[1:]:
+        click.echo("\n".join(_table_row(row, widths) for row in table[1:]))
 
-    table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    console = Console()
-    (console if console.is_terminal else Console(width=10_000)).print(table)
+
+def _table_row(cells: Sequence[str], widths: Sequence[int]) -> str:
+    wrapped = [
+        [cell] if len(cell) <= width else textwrap.wrap(cell, width)
+        for cell, width in zip(cells, widths, strict=False)
+    ]
+    return "\n".join(
+        _GAP.join(map(str.ljust, line, widths)).rstrip()
+        for line in zip_longest(*wrapped, fillvalue="")
+    )

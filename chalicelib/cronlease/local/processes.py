@@ -17,7 +17,12 @@ from cronlease.engine.report import Report
 from cronlease.errors import CronleaseError
 from cronlease.wiring import build_engine
 
-_CHILD = "import sys; sys.path.append(sys.argv[1]); import cronlease.local.processes as p; p.main()"
+# Until its run begins, a child may end at Ctrl-C without a word: it holds nothing yet.
+_CHILD = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL);"
+    "sys.path.append(sys.argv[1]); import cronlease.local.processes as p; p.main()"
+)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 Reported = Callable[[dict[str, Any]], None]
@@ -55,28 +60,38 @@ class ChildProcesses:
 
     def _watch(self, child: subprocess.Popen[str], launch: Launch) -> None:
         try:
+            reported = False
             for line in child.stdout or ():
                 self._on_report(json.loads(line))
+                reported = True
             child.communicate()
-            if child.returncode:
-                report = Report(launch.job, dry_run=False)
-                report.status = "died"
-                report.add_error(f"Its process ended with status {child.returncode}.")
-                self._on_report(report.as_dict())
+            if child.returncode or not reported:
+                self._on_report(_last_words(launch, child.returncode).as_dict())
         finally:
             del self._running[child]
+
+
+def _last_words(launch: Launch, status: int) -> Report:
+    report = Report(launch.job, dry_run=False)
+    report.status = "stopped" if -status in _STOP_SIGNALS else "died"
+    if report.status == "died":
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        report.add_error(
+            f"Its process {how}. Its claims are taken back after the lease,"
+            f" or now with `cronlease release {launch.job}`."
+        )
+    return report
 
 
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
     """SIGTERM and Ctrl-C set the event, so a run finishes what is in flight and hands back."""
     stop = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM)
-    before = [signal.signal(number, lambda *_: stop.set()) for number in signals]
+    before = [signal.signal(number, lambda *_: stop.set()) for number in _STOP_SIGNALS]
     try:
         yield stop
     finally:
-        for number, handler in zip(signals, before, strict=True):
+        for number, handler in zip(_STOP_SIGNALS, before, strict=True):
             signal.signal(number, handler)
 
 

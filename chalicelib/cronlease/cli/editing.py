@@ -1,0 +1,156 @@
+"""`create`, `edit` and `adopt`."""
+
+from collections.abc import Callable
+
+import click
+
+from cronlease.cli.common import ORIGIN, json_option, local_time, open_engine, plain, print_json
+from cronlease.engine import edits
+from cronlease.engine.core import Engine
+from cronlease.engine.jobs import Job
+from cronlease.engine.params import LIMITS
+from cronlease.engine.roster import Roster
+from cronlease.errors import InvalidInput
+
+_FIELDS = (
+    ("title", "TEXT", "The name that people see."),
+    ("cron", "EXPR", "Five fields, or @daily and the like; `none` for no schedule."),
+    ("timezone", "ZONE", "The zone in which the schedule is read."),
+    ("starts", "TIME", "No scheduled run before this moment."),
+    ("ends", "TIME", "No scheduled run from this moment on."),
+)
+_FIELD_NAMES = [name for name, _, _ in _FIELDS]
+_LIMITS_HELP = "\b\n--set takes the handler's own parameters, and these limits:\n" + "\n".join(
+    f"  {name:<17} {limit.help}" for name, limit in LIMITS.items()
+)
+_COMING_RUNS = 3
+
+
+def _job_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="A parameter or a limit."
+    )(command)
+    for name, metavar, meaning in reversed(_FIELDS):
+        command = click.option(f"--{name}", metavar=metavar, help=meaning)(command)
+    return command
+
+
+@click.command(epilog=_LIMITS_HELP)
+@click.argument("job")
+@click.option("--handler", required=True, metavar="NAME", help="The handler that it runs.")
+@_job_options
+@json_option
+def create(
+    job: str, handler: str, assignments: tuple[str, ...], as_json: bool, **typed: str | None
+) -> None:
+    """Add a job, unpublished, on an existing handler."""
+    engine = open_engine()
+    fields = {name: text for name, text in typed.items() if text is not None}
+    params = _assigned(assignments)
+    made = edits.create(engine, job, handler, fields=fields, params=params, origin=ORIGIN)
+    _show(engine, made, "created", as_json)
+    if not as_json:
+        click.echo(f"Count with `cronlease run {made.name}`, then `cronlease publish {made.name}`.")
+
+
+@click.command(epilog=_LIMITS_HELP)
+@click.argument("job")
+@_job_options
+@click.option(
+    "--unset", metavar="NAME", multiple=True, help="Restore a parameter's or a field's default."
+)
+@json_option
+def edit(
+    job: str,
+    assignments: tuple[str, ...],
+    unset: tuple[str, ...],
+    as_json: bool,
+    **typed: str | None,
+) -> None:
+    """Change a job's schedule, window or parameters.
+
+    With no option, show them.
+    """
+    engine = open_engine()
+    current = Roster(engine)[job]
+    fields = {name: text for name, text in typed.items() if text is not None}
+    params = _assigned(assignments)
+    own = current.handler.params if current.has_handler else {}
+    for name in map(str.strip, unset):
+        if name in params or name.lower() in fields:
+            raise InvalidInput("it is both set and unset. Choose one.", name)
+        if name.lower() in _FIELD_NAMES and name not in own:
+            fields[name.lower()] = ""
+        else:
+            params[name] = None
+    if fields or params:
+        saved = edits.edit(engine, job, fields=fields, params=params, origin=ORIGIN)
+        _show(engine, saved, "saved", as_json)
+    else:
+        _show(engine, current, "unchanged", as_json)
+
+
+@click.command()
+@json_option
+def adopt(as_json: bool) -> None:
+    """Bind a copied ledger to this stage, all jobs unpublished."""
+    engine = open_engine()
+    former, stage = edits.adopt(engine, origin=ORIGIN), engine.settings.stage
+    if as_json:
+        print_json({"ok": True, "stage": stage, "former_stage": former})
+        return
+    was = f", and no longer to {former!r}" if former not in (None, stage) else ""
+    click.echo(f"This ledger belongs to the stage {stage!r}{was}.")
+    click.echo("Every job is unpublished. Choose what runs here with `cronlease publish JOB`.")
+
+
+def _assigned(assignments: tuple[str, ...]) -> dict[str, object]:
+    params: dict[str, object] = {}
+    for assignment in assignments:
+        name, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise InvalidInput(f"write {assignment[:80]!r} as NAME=VALUE.", "--set")
+        if params.setdefault(name, value) != value:
+            raise InvalidInput("it is set twice. For a list, separate entries with commas.", name)
+    return params
+
+
+def _show(engine: Engine, job: Job, verb: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"ok": True, "job": job.as_dict()})
+        return
+    facts = {
+        "title": job.title,
+        "handler": job.row.handler,
+        "state": job.state,
+        "schedule": job.schedule_in_words + (f"  [{job.cron}]" if job.cron else ""),
+        "starts": local_time(engine, job.row.starts_at),
+        "ends": local_time(engine, job.row.ends_at),
+        "next slots": ", ".join(_next_slots(engine, job)),
+    }
+    lines = [(name, value) for name, value in facts.items() if value] + _parameters(job)
+    width = max(len(name) for name, _ in lines)
+    click.echo(f"{job.name} is {verb}.")
+    for name, value in lines:
+        click.echo(f"  {name:<{width}}  {plain(value)}")
+
+
+def _next_slots(engine: Engine, job: Job) -> list[str]:
+    if not job.cron:
+        return []
+    starts, ends = job.row.starts_at, job.row.ends_at
+    slots = job.cron.upcoming(max(job.now, starts or job.now), job.zone, _COMING_RUNS)
+    return [local_time(engine, slot) for slot in slots if not ends or slot < ends]
+
+
+def _parameters(job: Job) -> list[tuple[str, str]]:
+    declared = job.handler.params if job.has_handler else {}
+    lines = []
+    for name in {**declared, **job.row.params}:
+        chosen = name in job.row.params
+        value = job.row.params[name] if chosen else declared[name].default
+        text = ", ".join(value) if isinstance(value, list | tuple) else str(value)
+        if value is None:
+            text = f"required: --set {name}=…"
+        lines.append((name, text if chosen or value is None else f"{text}  (default)".strip()))
+    return lines

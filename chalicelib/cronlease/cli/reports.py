@@ -1,0 +1,91 @@
+"""A run's report in words, and its progress while it lasts."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from cronlease.cli.common import counted, plain, print_problem
+from cronlease.engine.report import Report
+
+_OUTCOMES = ("sent", "done", "skipped", "failed", "unknown", "deferred")
+_ENDINGS = {
+    "already_running": "another run is under way, so this one did nothing",
+    "not_due": "another run had taken the work",
+    "inactive": "not published, so nothing ran",
+    "breaker": "stopped by the breaker",
+    "continuing": "goes on in another process",
+    "deadline": "stopped at its deadline",
+    "throttled": "held back by per_hour",
+    "stopped": "stopped on request",
+    "paused": "stopped by an operator",
+    "released": "released by an operator",
+    "error": "ended with an error",
+}
+
+
+def outcomes_in_words(counts: Mapping[str, Any]) -> str:
+    return ", ".join(f"{counts[name]:,} {name}" for name in _OUTCOMES if counts[name])
+
+
+def in_words(report: Mapping[str, Any]) -> str:
+    """One line on a report's fields, which a child process or an HTTP answer may have given."""
+    job, status = plain(report["job"]), report["status"]
+    if report["would_claim"] is not None:
+        return f"{job}: a live run would claim {counted(report['would_claim'], 'item')}."
+    run = f"run {report['run_id']} " if report["run_id"] else ""
+    line = f"{job}: {run}{_ENDINGS.get(status, status)}"
+    if report["claimed"]:
+        return f"{line}. Claimed {report['claimed']:,}: {outcomes_in_words(report)}."
+    return f"{line}. Nothing was due." if status == "finished" and report["ok"] else f"{line}."
+
+
+def print_problems(report: Mapping[str, Any], prefix: str = "") -> None:
+    for warning in report["warnings"]:
+        print_problem("Warning", prefix + warning)
+    for message in report["error_messages"]:
+        print_problem("Error", prefix + message)
+
+
+def print_next_steps(report: Mapping[str, Any]) -> None:
+    for state, meaning in (("failed", "Why they failed"), ("unknown", "Who may have had it")):
+        if report[state]:
+            click.echo(f"{meaning}: cronlease items {report['job']} --state {state}")
+
+
+def absorb(total: Report, part: Mapping[str, Any]) -> None:
+    """Adds the report of a child process."""
+    for name in ("claimed", *_OUTCOMES[:-1]):
+        setattr(total, name, getattr(total, name) + part[name])
+    errors = total.errors + part["errors"]
+    for message in part["error_messages"]:
+        total.add_error(message if part["job"] == total.job else f"{part['job']}: {message}")
+    total.errors = errors
+    total.warn(
+        *(w if part["job"] == total.job else f"{part['job']}: {w}" for w in part["warnings"])
+    )
+
+
+@contextmanager
+def progress(stop: threading.Event, describe: Callable[[], str]) -> Iterator[None]:
+    """Keeps a line on the terminal up to date. Elsewhere it shows nothing, and needs no Rich."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots")
+
+    def line() -> Spinner:
+        text = "Finishing what is in flight, and handing back the rest" if stop.is_set() else ""
+        spinner.update(text=Text(text or describe()))
+        return spinner
+
+    with Live(get_renderable=line, console=Console(stderr=True), transient=True):
+        yield

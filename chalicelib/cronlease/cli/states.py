@@ -1,0 +1,106 @@
+"""The commands that move jobs between states."""
+
+from typing import Any
+
+import click
+
+from cronlease.cli.common import (
+    ORIGIN,
+    counted,
+    exit_status,
+    json_option,
+    local_time,
+    open_engine,
+    print_json,
+    print_problem,
+)
+from cronlease.cli.reports import print_problems
+from cronlease.engine import edits, preview
+from cronlease.engine.core import Engine
+from cronlease.engine.jobs import Job
+from cronlease.engine.roster import Roster
+from cronlease.errors import CronleaseError
+
+_MEANINGS = {
+    "unpublished": "It has no schedule, and runs only when asked to.",
+    "paused": "Nothing starts, and a run under way stops. `cronlease resume {job}` undoes this.",
+    "trashed": "It is hidden and never runs. `cronlease unpublish {job}` brings it back.",
+    "deleted": "Its open items are closed, and what it sent is still on record.",
+}
+
+
+def _command(action: edits.Action, summary: str) -> click.Command:
+    @click.command(action, help=summary)
+    @click.argument("jobs", metavar="JOB...", nargs=-1, required=True)
+    @json_option
+    def command(jobs: tuple[str, ...], as_json: bool) -> None:
+        _act_on_all(open_engine(), jobs, action, as_json)
+
+    return command
+
+
+publish = _command("publish", "Put jobs on their schedule, and count the first run.")
+unpublish = _command("unpublish", "Take jobs off their schedule; --live still works.")
+pause = _command("pause", "Stop jobs now, even in mid-run.")
+resume = _command("resume", "Put paused jobs back as they were.")
+trash = _command("trash", "Hide jobs, so that they never run.")
+delete = _command("delete", "Remove jobs; what they sent is never sent again.")
+release = _command("release", "Clear a stuck run's claim, without waiting for its lease.")
+
+
+def _act_on_all(
+    engine: Engine, names: tuple[str, ...], action: edits.Action, as_json: bool
+) -> None:
+    roster = Roster(engine)
+    jobs = {roster[name].name: roster[name] for name in names}  # a typo raises before any change
+    changed, errors, status = [], [], 0
+    for before in jobs.values():
+        try:
+            job = edits.act(engine, before.name, action, origin=ORIGIN)
+        except CronleaseError as error:
+            # One job that cannot be paused must not keep the others running.
+            errors.append(f"{before.name}: {error}")
+            status = max(status, exit_status(error))
+            continue
+        first_run = _first_run(engine, job) if action == "publish" else {}
+        changed.append(job.as_dict() | first_run)
+        if not as_json:
+            click.echo(_in_words(engine, action, before, job, first_run.get("would_claim")))
+            if first_run:
+                print_problems(first_run)
+        if first_run.get("error_messages"):
+            status = max(status, 1)
+    if as_json:
+        print_json({"ok": not status, "jobs": changed, "error": "\n".join(errors) or None})
+    else:
+        for message in errors:
+            print_problem("Error", message)
+    click.get_current_context().exit(status)
+
+
+def _first_run(engine: Engine, job: Job) -> dict[str, Any]:
+    """A dry run at the moment when the schedule will first fire."""
+    later = job.next_run_at if job.next_run_at and job.next_run_at > job.now else None
+    report = preview.dry_run(engine, job.name, as_of=later).as_dict()
+    return {name: report[name] for name in ("would_claim", "warnings", "error_messages")}
+
+
+def _in_words(engine: Engine, action: str, before: Job, job: Job, count: int | None) -> str:
+    if action == "release":
+        if before.row.lease_until is None:
+            return f"{job.name} has no run to release."
+        return f"{job.name} is released. Mail that was in flight is now unknown; the rest waits."
+    if action == "resume" and before.state != "paused":
+        return f"{job.name} was not paused; it is {job.state}."
+    line = f"{job.name} {'was already' if before.state == job.state else 'is'} {job.state}."
+    if job.state != "published":
+        return f"{line} {_MEANINGS[job.state].format(job=job.name)}"
+    if not job.cron:
+        return f"{line} It has no schedule yet: `cronlease edit {job.name} --cron …`."
+    line += f" Schedule: {job.schedule_in_words}."
+    if not job.next_run_at:
+        return f"{line}\nNo run is ahead: see its window and handler in `cronlease list`."
+    soon = job.next_run_at <= job.now
+    when = "due now" if soon else f"at {local_time(engine, job.next_run_at)}"
+    claim = "" if count is None else f", and will claim {counted(count, 'item')}"
+    return f"{line}\nIts {'next' if job.row.last_run_at else 'first'} run is {when}{claim}."
