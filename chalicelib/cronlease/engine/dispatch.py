@@ -5,6 +5,7 @@ as there is room for, in one commit.
 """
 
 from collections import deque
+from itertools import islice
 from typing import Protocol
 
 from cronlease.engine.crew import Crew, Task
@@ -70,9 +71,7 @@ def _start_more(
     if not items:
         shift.settle()
         return False
-    admitted, gone = rechecker.admit(items)
+    admitted = rechecker.admit(items, islice(waiting, crew.in_flight))
     for task in carrier.tasks(admitted):
         crew.start(task, carrier.timeout)
-    if gone:
-        rechecker.dismiss(gone)
     return True

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from cronlease.engine.selection import Selection
@@ -23,7 +23,8 @@ _ABANDONED = (
     "Some calls left the cohort after an attempt, so they may have taken effect."
     " They are skipped with the reason 'abandoned'."
 )
-_CHUNK_STAYS_FRESH_SECONDS = 10
+_FRESH_SECONDS = 0.1
+_PER_CLAIM_SECONDS = 10
 
 
 class Rechecker:
@@ -34,9 +35,9 @@ class Rechecker:
         self._lists = None
         if handler.kind == "mail":
             self._lists = lists_of(handler.lists, payload_may_name_one=handler.enqueued)
-        self._per_chunk: bool | None = None if handler.cohort else False
-        self._chunk: dict[int, Row | None] = {}
-        self._chunk_read_at = 0.0
+        self._narrows: bool | None = None if handler.cohort else True
+        self._rows: dict[int, Row | None] = {}
+        self._rows_expire = 0.0
 
     def source(self, items: Sequence[Item], now: datetime | None = None) -> Source:
         if not self._handler.cohort:
@@ -44,32 +45,24 @@ class Rechecker:
         cohort = self._selection.cohort(now or self._shift.now, {item.period for item in items})
         return rechecks.from_cohort(cohort, items)
 
-    def admit(self, items: Sequence[Item]) -> tuple[list[tuple[Item, Row]], list[Item]]:
-        """Commits `sending` on items that are still wanted. Gives them, and those that are gone.
+    def admit(self, items: Sequence[Item], upcoming: Iterable[Item]) -> list[tuple[Item, Row]]:
+        """Commits `sending` on the items that are still wanted, and gives them with their rows.
 
         An item whose commit is in doubt stays held, so that it is handed back and not lost.
         """
-        shift = self._shift
-        with self._selection.blaming_the_cohort():
-            known = self._rows_of_chunk(items)
-            source = self.source(items) if known is None else rechecks.from_rows(known)
-            seconds = min(self._selection.seconds, max(1, shift.seconds_left))
-            rows = shift.settle(*rechecks.admit(shift.holder, source, self._lists, seconds))
-        unanswered = {item.id: item for item in items}
-        admitted = []
-        for row in rows:
-            item = unanswered.pop(row["_id"])
-            del shift.held[item.id]
-            if row["_verdict"]:
-                shift.report.skipped += 1
-            else:
-                admitted.append(
-                    (item, row if known is None else row | (self._chunk[item.id] or {}))
-                )
-        return admitted, list(unanswered.values())
+        shift, mail = self._shift, self._handler.kind == "mail"
+        rows = self._fresh_rows(items, upcoming)
+        wanted = [(i, row) for i in items if (row := rows[i.id]) and not row["_skip"]]
+        if len(wanted) < len(items):
+            self.dismiss([i for i in items if not (row := rows[i.id]) or row["_skip"]], rows)
+        emails = {item.id: str(row["email"]).strip() if mail else None for item, row in wanted}
+        [marked] = shift.settle(rechecks.mark_sending(shift.holder, emails))
+        shift.release(emails)
+        ours = set(marked["ids"])
+        return [(item, row) for item, row in wanted if item.id in ours]
 
-    def dismiss(self, items: Sequence[Item]) -> None:
-        """Skips items that left the cohort. One that only ran out of time was `missed`."""
+    def dismiss(self, items: Sequence[Item], rows: Mapping[int, Row | None] = {}) -> None:
+        """Skips items for their row's reason, or for having none. Out of time is `missed`."""
         shift = self._shift
         by_id = {item.id: item for item in items}
         by_seeding: dict[datetime, list[Item]] = defaultdict(list)
@@ -78,6 +71,8 @@ class Rechecker:
             if self._handler.kind == "call" and row["state"] == "failed":
                 reasons[row["id"]] = "abandoned"
                 shift.report.warn(_ABANDONED)
+            elif fresh := rows.get(row["id"]):
+                reasons[row["id"]] = fresh["_skip"]
             else:
                 reasons[row["id"]] = "no longer eligible"
                 by_seeding[row["seeded_at"]].append(by_id[row["id"]])
@@ -88,25 +83,35 @@ class Rechecker:
         shift.release(by_id)
 
     def _read(self, items: Sequence[Item], now: datetime | None = None) -> list[Row]:
+        shift = self._shift
+        seconds = min(self._selection.seconds, max(1, shift.seconds_left))
         with self._selection.blaming_the_cohort():
             source = self.source(items, now)
-            return rechecks.read(self._shift.engine.database, source, self._selection.seconds)
+            return rechecks.read(shift.engine.database, source, self._lists, seconds)
 
-    def _rows_of_chunk(self, items: Sequence[Item]) -> list[Row] | None:
-        """For a cohort too slow to ask per item: these items' rows from one look at all we hold."""
-        shift = self._shift
-        if self._per_chunk is None:
-            cohort = self._selection.cohort(shift.now, {items[0].period})
-            self._per_chunk = not finds_keys_quickly(shift.engine.database, cohort, items[0].key)
-        if not self._per_chunk:
-            return None
-        stale = time.monotonic() - self._chunk_read_at > _CHUNK_STAYS_FRESH_SECONDS
-        if stale or any(item.id not in self._chunk for item in items):
+    def _fresh_rows(self, items: Sequence[Item], upcoming: Iterable[Item]) -> dict[int, Row | None]:
+        """Rows by item, from a look at the cohort that also covers those next in line.
+
+        A look takes longer than a free sender should wait, so one serves a round of senders. A
+        cohort that cannot be narrowed to a few keys gets one look per claim.
+        """
+        if time.monotonic() < self._rows_expire and all(item.id in self._rows for item in items):
+            return self._rows
+        shift, wanted, fresh_for = self._shift, [*items, *upcoming], _FRESH_SECONDS
+        if not self._narrows_to_keys(items[0]):
             shift.report.warn(SLOW_RECHECK)
-            rows = {row["_id"]: row for row in self._read(list(shift.held.values()))}
-            self._chunk = {item_id: rows.get(item_id) for item_id in shift.held}
-            self._chunk_read_at = time.monotonic()
-        return [row for item in items if (row := self._chunk[item.id])]
+            wanted, fresh_for = list(shift.held.values()), _PER_CLAIM_SECONDS
+        found = {row["_id"]: row for row in self._read(wanted)}
+        self._rows = {item.id: found.get(item.id) for item in wanted}
+        self._rows_expire = time.monotonic() + fresh_for
+        return self._rows
+
+    def _narrows_to_keys(self, item: Item) -> bool:
+        if self._narrows is None:
+            cohort = self._selection.cohort(self._shift.now, {item.period})
+            with self._selection.blaming_the_cohort():
+                self._narrows = finds_keys_quickly(self._shift.engine.database, cohort, item.key)
+        return self._narrows
 
 
 def for_handler(row: Row) -> Row:
@@ -114,4 +119,4 @@ def for_handler(row: Row) -> Row:
     return {name: value for name, value in row.items() if name not in _ENGINE_COLUMNS}
 
 
-_ENGINE_COLUMNS = frozenset(("_id", "_skip", "_verdict", "_digest"))
+_ENGINE_COLUMNS = frozenset(("_id", "_skip", "_digest"))

@@ -1,11 +1,11 @@
-"""The last look at claimed items, fused with the mark that lets work on them begin.
+"""The last look at claimed items, and the marks that let work on them begin.
 
 A *source* is SQL giving, for each item that is still wanted, its `_id`, a `_skip` reason or null,
 and the columns for the handler.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cronlease.errors import QueryError
@@ -24,26 +24,21 @@ _LEADING_WITH = re.compile(r"WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE)
 # Items meet rows through arrays and JSON maps. A join here would leave the planner free to
 # choose a quadratic loop whenever it misjudges the size of the cohort.
 _MARKS = f"""
-    _fresh AS MATERIALIZED (SELECT c.*, %(verdict)s AS _verdict FROM (%(source)s) c),
+    _fresh AS MATERIALIZED (%(source)s),
     _skipped AS (
         UPDATE cronlease.items SET {Ending.SKIPPED.value}
-        WHERE id = ANY (ARRAY(SELECT _id FROM _fresh WHERE _verdict IS NOT NULL))
-          AND token = %(token)s AND state IN ('pending', 'failed') AND %(may_skip_quietly)s
-        RETURNING id
+        WHERE id = ANY (ARRAY(SELECT _id FROM _fresh WHERE _skip IS NOT NULL)) AND token = %(token)s
     ), _taken AS (
-        UPDATE cronlease.items SET %(mark)s
-        WHERE id = ANY (ARRAY(SELECT _id FROM _fresh WHERE _verdict IS NULL))
-          AND token = %(token)s AND state IN ('pending', 'failed')
+        UPDATE cronlease.items SET {Ending.DONE.value}
+        WHERE id = ANY (ARRAY(SELECT _id FROM _fresh WHERE _skip IS NULL)) AND token = %(token)s
         RETURNING id
+    ), batch AS (
+        SELECT %(columns)s FROM _fresh WHERE (_id IN (SELECT id FROM _taken)) IS TRUE
     )
 """
 _SKIP_REASON = SQL(
-    "(SELECT jsonb_object_agg(_id, _verdict) FROM _fresh WHERE _verdict IS NOT NULL) ->> id::text"
+    "(SELECT jsonb_object_agg(_id, _skip) FROM _fresh WHERE _skip IS NOT NULL) ->> id::text"
 )
-_SENDING_MAIL = SQL("""
-    state = 'sending',
-    email = (SELECT jsonb_object_agg(_id, btrim(email::text)) FROM _fresh) ->> id::text
-""")
 
 
 class Source(NamedTuple):
@@ -85,22 +80,15 @@ def from_ledger(ids: Iterable[int]) -> Source:
     return Source(statement, ("key", "period", "payload", "email"))
 
 
-def from_rows(rows: Sequence[Row]) -> Source:
-    """Rows that `read` gave a moment ago."""
-    statement = bind(
-        """
-        SELECT * FROM unnest(%(ids)s, %(skips)s::text[], %(emails)s::text[])
-            AS c (_id, _skip, email)
-        """,
-        ids=id_array(row["_id"] for row in rows),
-        skips=[row["_skip"] for row in rows],
-        emails=[row.get("email") for row in rows],
-    )
-    return Source(statement, ("email",))
-
-
-def read(session: Session, source: Source, seconds: float) -> list[Row]:
-    statement = SQL(f"SELECT _id, _skip, {_columns(source)} FROM ({source.sql}) c")
+def read(session: Session, source: Source, lists: SQL | None, seconds: float) -> list[Row]:
+    """For mail on these `lists`, suppression is a reason to skip, and rows have a `_digest`."""
+    verdict = "_skip"
+    if lists:
+        verdict = (
+            f"coalesce(_skip, {suppression_reason(lists)}) AS _skip,"
+            " cronlease.address_digest(email::text) AS _digest"
+        )
+    statement = SQL(f"SELECT _id, {verdict}, {_columns(source)} FROM ({source.sql}) c")
     return session.run(READ_ONLY, host_settings(seconds), _FAVOUR_LOOKUPS, statement)[0]
 
 
@@ -132,27 +120,21 @@ def read_enqueued(session: Session, handler_names: Sequence[str], key: str) -> l
     return session.run(BY_INDEX, statement)[0]
 
 
-def admit(holder: Holder, source: Source, lists: SQL | None, seconds: float) -> list[SQL]:
-    """Marks what is still wanted as `sending`, to be committed before any request starts.
-
-    `lists` is None for a call. Returns the rows that were taken, and those that were skipped.
-    """
-    mail = lists is not None
-    marks = _marks(
-        holder,
-        source,
-        mark=_SENDING_MAIL if mail else SQL("state = 'sending'"),
-        verdict=f"coalesce(_skip, {suppression_reason(lists)})" if lists else "_skip",
-        # A call that was attempted may have had its effect, so its leaving is reported.
-        may_skip_quietly="true" if mail else "state = 'pending'",
+def mark_sending(holder: Holder, emails: Mapping[int, str | None]) -> SQL:
+    """Must commit before any request starts. Returns the ids that were still the holder's."""
+    return bind(
+        """
+        WITH marked AS (
+            UPDATE cronlease.items SET state = 'sending', email = %(emails)s ->> id::text
+            WHERE id = ANY (%(ids)s) AND token = %(token)s AND state IN ('pending', 'failed')
+            RETURNING id
+        )
+        SELECT ARRAY(SELECT id FROM marked) AS ids
+        """,
+        ids=id_array(emails),
+        emails={item_id: email for item_id, email in emails.items() if email},
+        token=holder.token,
     )
-    digest = "cronlease.address_digest(email::text)" if mail else "NULL"
-    statement = f"""
-        WITH {marks}
-        SELECT _id, _verdict, {digest} AS _digest, {_columns(source)} FROM _fresh
-        WHERE (_id IN (SELECT id FROM _taken UNION ALL SELECT id FROM _skipped)) IS TRUE
-    """
-    return [host_settings(seconds), _FAVOUR_LOOKUPS, SQL(statement)]
 
 
 def apply(
@@ -164,14 +146,14 @@ def apply(
     seconds: float,
 ) -> tuple[list[Row], Tally]:
     """Runs `effect` over `batch`: the rows whose items this same statement marks done."""
-    marks = _marks(holder, source, mark=SQL(Ending.DONE.value))
-    batch = f"""batch AS (
-        SELECT {_columns(source)} FROM _fresh WHERE (_id IN (SELECT id FROM _taken)) IS TRUE)"""
+    marks = bind(
+        _MARKS, source=source.sql, columns=_columns(source), token=holder.token, detail=_SKIP_REASON
+    )
     # The effect's own WITH joins ours, since one that writes must stand at the top level.
     if own := _LEADING_WITH.match(effect):
-        statement = f"{own[0]} {marks}, {batch}, {effect[own.end() :]}"
+        statement = f"{own[0]} {marks}, {effect[own.end() :]}"
     else:
-        statement = f"WITH {marks}, {batch} {effect}"
+        statement = f"WITH {marks} {effect}"
     tally = bind(
         """
         SELECT count(*) FILTER (WHERE state = 'done' AND xmin = (SELECT pg_current_xact_id()::xid))
@@ -207,24 +189,5 @@ def still_held(session: Session, holder: Holder, items: Sequence[Item]) -> list[
     return session.run(BY_INDEX, statement)[0]
 
 
-def _marks(
-    holder: Holder,
-    source: Source,
-    *,
-    mark: SQL,
-    verdict: str = "_skip",
-    may_skip_quietly: str = "true",
-) -> SQL:
-    return bind(
-        _MARKS,
-        source=source.sql,
-        token=holder.token,
-        mark=mark,
-        verdict=SQL(verdict),
-        detail=_SKIP_REASON,
-        may_skip_quietly=SQL(may_skip_quietly),
-    )
-
-
-def _columns(source: Source) -> str:
-    return ", ".join(map(identifier, source.columns))
+def _columns(source: Source) -> SQL:
+    return SQL(", ".join(map(identifier, source.columns)))
