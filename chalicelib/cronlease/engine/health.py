@@ -1,0 +1,170 @@
+"""Health, worked out from the ledger at each request, so that a dead scheduler shows."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from cronlease.engine.core import Engine
+from cronlease.engine.jobs import Job
+from cronlease.engine.problems import Problem, in_utc, job_problems, two_ticks_passed
+from cronlease.engine.roster import Roster
+from cronlease.engine.tick import tick_cron
+from cronlease.errors import CronleaseError, InvalidInput, SettingsError
+from cronlease.schedule.cron import Cron
+from cronlease.store import health as stored
+from cronlease.store.database import READ_ONLY, host_settings
+from cronlease.store.health import Findings, Troubles
+from cronlease.store.jobs import record_change
+
+SIZE_LIMIT = "DATABASE_SIZE_LIMIT"
+NEWLY = timedelta(hours=1)  # an unknown item is final, so it is news only for a while
+BREAKER_PATIENCE = timedelta(minutes=10)
+
+_LONGEST_READ_SECONDS = 5
+_UPKEEP = ("system-heartbeat", "health-check", "jobs-sweep", "ledger-prune")
+_SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([MGT])i?B?", re.IGNORECASE)
+_UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
+_SETTINGS_FIX = "Correct the setting, then deploy or restart."
+
+
+class Health:
+    """`checked_at` is the ledger's time, and None if the ledger could not be read."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+        self.warnings: list[str] = []
+        self.checked_at: datetime | None = None
+        self.last_tick_at: datetime | None = None
+        self.jobs: list[dict[str, object]] = []
+
+    @property
+    def healthy(self) -> bool:
+        return not self.problems
+
+    def verdict(self) -> dict[str, object]:
+        return {"ok": self.healthy, "status": "healthy" if self.healthy else "unhealthy"}
+
+    def as_dict(self) -> dict[str, object]:
+        return self.verdict() | {
+            "checked_at": self.checked_at,
+            "last_tick_at": self.last_tick_at,
+            "problems": [problem._asdict() for problem in self.problems],
+            "warnings": self.warnings,
+            "jobs": self.jobs,
+        }
+
+
+def check_health(engine: Engine) -> Health:
+    """Writes nothing, and never raises a CronleaseError: whatever stops it is a problem."""
+    health = Health()
+    size_limit = _check_settings(engine, health)
+    try:
+        roster, findings = _read(engine, with_size=size_limit is not None)
+    except CronleaseError as error:
+        if not (isinstance(error, SettingsError) and health.problems):
+            fix = "It clears as soon as the ledger can be read."
+            health.problems.append(Problem("database", None, engine.describe(error), fix))
+        return health
+    health.checked_at, health.last_tick_at = roster.now, roster.ledger.ticked_at
+    tick = tick_cron(engine)  # settings that are malformed have stopped the read
+    health.problems += _ledger_problems(roster, findings, tick, size_limit)
+    if findings.alert_error:
+        health.warnings.append(f"The last alert did not get through. {findings.alert_error}")
+    for job in roster.with_deleted.values():
+        troubles = findings.troubles.get(job.name, Troubles())
+        try:
+            health.problems.extend(job_problems(job, troubles, tick))
+        except InvalidInput as error:
+            fix = f"Correct it with `cronlease edit {job.name}`."
+            health.problems.append(Problem("misconfigured", job.name, f"{job.name}: {error}", fix))
+        if job.state not in ("trashed", "deleted"):
+            health.jobs.append(_job_as_dict(job, troubles, health.problems))
+    return health
+
+
+def acknowledge(engine: Engine, job: str | None = None, *, origin: str) -> list[str]:
+    """Stops what has gone wrong so far from counting, for one job or all. No item changes.
+
+    Returns the jobs that had something to acknowledge.
+    """
+    roster, findings = _read(engine, with_size=False)
+    names = []
+    for each in [roster[job]] if job is not None else roster.jobs.values():
+        found = findings.troubles.get(each.name, Troubles())
+        if any((found.exhausted, found.missed, found.abandoned, found.unknown, each.row.failures)):
+            names.append(each.name)
+    if names:
+        changes = [record_change(name, origin, "acknowledged its failures") for name in names]
+        engine.database.run(stored.acknowledge_jobs(names), *changes)
+    return names
+
+
+def _check_settings(engine: Engine, health: Health) -> float | None:
+    """Notes malformed settings as one problem. Returns the size limit in bytes, if one is set."""
+    faults: list[str] = []
+    try:
+        engine.check_settings("DATABASE_URL")
+    except SettingsError as error:
+        faults += error.problems
+    size = _SIZE.fullmatch(engine.settings.get(SIZE_LIMIT))
+    if engine.settings.get(SIZE_LIMIT) and not size:
+        faults.append(f"{SIZE_LIMIT} is not usable. Set it to a size such as 500 MB or 20 GB.")
+    if faults:
+        message = engine.settings.redact(" ".join(faults))
+        health.problems.append(Problem("settings", None, message, _SETTINGS_FIX))
+    return float(size[1]) * _UNITS[size[2].upper()] if size else None
+
+
+def _read(engine: Engine, *, with_size: bool) -> tuple[Roster, Findings]:
+    with engine.database.transaction() as session:
+        session.run(READ_ONLY, host_settings(_LONGEST_READ_SECONDS))
+        roster = Roster(engine, session=session)
+        since, held_since = roster.ledger.breaker_since, roster.now - BREAKER_PATIENCE
+        mail_jobs = [
+            job.name
+            for job in roster.jobs.values()
+            if job.has_handler and job.handler.kind == "mail" and job.takes_leftovers
+        ]
+        return roster, stored.read_findings(
+            session,
+            new_since=roster.now - NEWLY,
+            mail_jobs=mail_jobs if since and since <= held_since else [],
+            held_since=held_since,
+            self_healing=_UPKEEP,
+            with_size=with_size,
+        )
+
+
+def _ledger_problems(
+    roster: Roster, findings: Findings, tick: Cron, size_limit: float | None
+) -> Iterator[Problem]:
+    ledger, size = roster.ledger, findings.database_bytes
+    if mismatch := roster.stage_problem:
+        yield Problem("stage", None, mismatch, "Run `cronlease adopt`, or set CRON_STAGE.")
+    if not ledger.ticked_at or two_ticks_passed(tick, ledger.ticked_at, roster.now):
+        when = f"since {in_utc(ledger.ticked_at)}" if ledger.ticked_at else "yet"
+        fix = "Check the tick's EventBridge rule and Lambda, or start `cronlease serve`."
+        yield Problem("no_tick", None, f"Nothing has ticked {when}.", fix)
+    if ledger.breaker_since and any(t.mail_is_held_up for t in findings.troubles.values()):
+        message = f"Mail is waiting, and none has left since {in_utc(ledger.breaker_since)}."
+        fix = "It clears when Mailgun accepts a mail. Check Mailgun's status and its settings."
+        yield Problem("breaker", None, f"{message} {ledger.breaker_reason}", fix)
+    if size and size_limit is not None and size > size_limit:
+        message = f"The database holds {size / 2**20:,.0f} MB, over {size_limit / 2**20:,.0f} MB."
+        yield Problem("size", None, message, f"Free some space, or raise {SIZE_LIMIT}.")
+
+
+def _job_as_dict(job: Job, troubles: Troubles, problems: list[Problem]) -> dict[str, object]:
+    return {
+        "name": job.name,
+        "state": job.state,
+        "ok": all(problem.job != job.name for problem in problems),
+        "last_success_at": job.row.last_success_at,
+        "last_failure_at": job.row.last_failure_at,
+        "last_error": job.row.last_error,
+        "failures": job.row.failures,
+        "exhausted": troubles.exhausted,
+        "missed": troubles.missed,
+        "abandoned": troubles.abandoned,
+        "unknown": troubles.unknown,
+    }
