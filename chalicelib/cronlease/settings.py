@@ -95,6 +95,8 @@ _RULES = {
     "PAYMENTS_API_KEY": _Rule("your key at the payment processor", secret=True),
 }
 
+NAMES = (*_RULES, "APP_NAME", "DISPLAY_TIMEZONE")
+
 
 class Settings:
     """A view of the environment in which a blank value counts as not set."""

@@ -26,6 +26,11 @@ Trigger = Literal[
 _LONGEST_ERROR = 600
 
 
+def means_live(dry_run: object) -> bool:
+    """Whether this JSON value of `dry_run` asks for a live run."""
+    return dry_run is False or dry_run == "0" or (type(dry_run) is int and dry_run == 0)
+
+
 class Launch(NamedTuple):
     """A live run to be started in another process. Its fields travel as JSON."""
 
@@ -89,6 +94,7 @@ class Engine:
         self.handlers = handlers
         self.template_folders = template_folders
         self.detach = detach
+        self.on_run: Callable[[Report, float], None] | None = None  # given the seconds it took
 
     @cached_property
     def database(self) -> Database:

@@ -65,7 +65,7 @@ class Effects:
             raise QueryError(f"The SQL of {self._handler.name} failed: {answer}", sqlstate)
         if timed_out and seconds < shift.timeout:
             self.narrowed_to = (len(items) + 1) // 2
-            shift.run_out_of_time()
+            shift.end("deadline")
         elif len(items) == 1:
             shift.release([items[0].id])
             shift.record([shift.failure(items[0], TimedOut() if timed_out else answer)])

@@ -1,5 +1,6 @@
 """A live run, from any trigger: start, seed, carry out, leave, and hand on what is left."""
 
+import time
 from datetime import datetime
 
 from cronlease.engine.core import Engine, Invocation, Launch, Trigger
@@ -23,24 +24,16 @@ _SQL_ITEMS_PER_WORKER = 1000
 
 def run(engine: Engine, name: str, invocation: Invocation) -> Report:
     """Never raises a CronleaseError: the report's `cause` says why a run could not take place."""
-    report = Report(name[:80], dry_run=False)
+    report, began = Report(name[:80], dry_run=False), time.monotonic()
     try:
-        if (
-            invocation.by_hand
-            and name in engine.handlers
-            and not engine.settings.get("DATABASE_URL")
-        ):
-            engine.check_settings("DATABASE_URL", *settings_needed(engine.handlers[name]))
-        roster = Roster(engine)
-        if invocation.by_hand:
-            _check_runnable(engine, roster[name])
-        elif not roster[name].takes_leftovers and invocation.trigger != "worker":
+        if roster := _roster_to_run(engine, name, invocation):
+            _run(engine, roster[name], roster.ledger, invocation, report)
+        else:
             report.status = "inactive"
-            return report
-        roster = roster.for_live_use()
-        _run(engine, roster[name], roster.ledger, invocation, report)
     except CronleaseError as error:
         report.could_not(error, engine.describe(error))
+    if engine.on_run:
+        engine.on_run(report, time.monotonic() - began)
     return report
 
 
@@ -49,11 +42,22 @@ def settings_needed(handler: Handler) -> list[str]:
     return [*handler.needs, *([*MAILGUN, *links] if handler.kind == "mail" else [])]
 
 
-def _check_runnable(engine: Engine, job: Job) -> None:
-    if job.state in ("paused", "trashed"):
-        fix = "resume" if job.state == "paused" else "unpublish"
-        raise Conflict(f"{job.name} is {job.state}. Run `cronlease {fix} {job.name}` first.")
-    engine.check_settings(*settings_needed(job.handler))
+def _roster_to_run(engine: Engine, name: str, invocation: Invocation) -> Roster | None:
+    """A call by hand is told why it cannot run. A schedule's firing quietly does nothing."""
+    if name in engine.handlers and not engine.settings.get("DATABASE_URL"):
+        engine.check_settings("DATABASE_URL", *settings_needed(engine.handlers[name]))
+    roster = Roster(engine)
+    if invocation.trigger == "schedule" and name not in roster.jobs:
+        return None  # its job was deleted, and its rule lives on
+    job = roster[name]
+    if invocation.by_hand:
+        if job.state in ("paused", "trashed"):
+            fix = "resume" if job.state == "paused" else "unpublish"
+            raise Conflict(f"{job.name} is {job.state}. Run `cronlease {fix} {job.name}` first.")
+        engine.check_settings(*settings_needed(job.handler))
+    elif not job.takes_leftovers:
+        return None
+    return roster.for_live_use()
 
 
 def _run(engine: Engine, job: Job, ledger: Ledger, invocation: Invocation, report: Report) -> None:
@@ -71,6 +75,7 @@ def _run(engine: Engine, job: Job, ledger: Ledger, invocation: Invocation, repor
         report.warn(*selection.warnings)
         if not shift.ending and (new or job.row.waiting_since or job.row.lease_until):
             batch_limit = _carry_out(shift, selection, ledger)
+        shift.continue_if_out_of_time()
         _note_backlog(shift)
     except CronleaseError as error:
         timed_out = isinstance(error, QueryError) and error.sqlstate == _STATEMENT_TIMEOUT

@@ -63,19 +63,20 @@ class Shift:
             self.report.cause = error
         self.ending = "error"
 
-    def run_out_of_time(self) -> None:
+    def continue_if_out_of_time(self) -> None:
         """Hands over to a detached invocation, as long as the chain is short and gets somewhere."""
         invocation, report = self.invocation, self.report
         fruitful = invocation.awaited or report.claimed > report.deferred
         chained = invocation.trigger != "command" and invocation.hops < _MOST_HOPS
-        self.end("continuing" if self.engine.detach and chained and fruitful else "deadline")
+        if self.ending == "deadline" and self.engine.detach and chained and fruitful:
+            self.ending = "continuing"
 
     def may_start(self, seconds: float) -> bool:
         """Whether work that can take this long may begin. Any thread may ask."""
         if self.invocation.stop.is_set():
             self.end("stopped")
         elif time.monotonic() >= self._deadline or self.seconds_left < seconds:
-            self.run_out_of_time()
+            self.end("deadline")
         return self.ending is None
 
     def pulse(self) -> None:
