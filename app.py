@@ -1,0 +1,16 @@
+"""What Chalice and Lambda load: `app`, and one function for each handler, the tick and commands."""
+
+import gc
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).with_name("chalicelib")))
+
+gc.disable()  # imports make no garbage, and looking for it slows a cold start
+from cronlease.aws.lambdas import entry_point  # noqa: E402
+
+gc.freeze()
+gc.enable()
+
+# Each name is made when it is asked for, so a job's Lambda never imports Chalice or the pages.
+__getattr__ = entry_point

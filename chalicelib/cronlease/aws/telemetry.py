@@ -1,0 +1,109 @@
+"""One JSON line for each run. CloudWatch reads it both as a log event and as metrics."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from aws_lambda_powertools import Logger
+from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import (
+    AmazonCloudWatchEMFProvider,
+)
+
+from cronlease.aws.names import NAMESPACE
+from cronlease.engine.report import Report
+from cronlease.errors import NotFound
+from cronlease.settings import Settings
+
+OUTCOMES = ("Sent", "Done", "Skipped", "Failed", "Unknown", "Deferred")
+_IN_SECONDS = ("Duration", "Lateness")
+
+_settings = Settings({})
+
+
+def keep_out(settings: Settings) -> None:
+    """From now on, these settings' secrets are blanked in the log."""
+    global _settings
+    _settings = settings
+
+
+def log_run(report: Report, seconds: float) -> None:
+    """Counts of zero are left out, since CloudWatch bills a metric for each hour it is sent in."""
+    metrics: dict[str, float] = {}
+    if not report.dry_run and not isinstance(report.cause, NotFound):
+        counts = {name: getattr(report, name.lower()) for name in (*OUTCOMES, "Errors")}
+        metrics = {name: count for name, count in counts.items() if count}
+    if report.run_id is not None:
+        measured = {"Duration": seconds, "Lateness": report.seconds_late, "Backlog": report.backlog}
+        metrics |= {name: value for name, value in measured.items() if value is not None}
+    _write("run", report.ok, report.as_dict(), metrics, job=report.job)
+
+
+def log_tick(report: Report, problems: list[str] | None) -> None:
+    """`problems` are those of the health check, if it took place."""
+    metrics: dict[str, float] = {"Errors": report.errors} if report.errors else {}
+    if report.ok and not report.dry_run:
+        metrics["Heartbeat"] = 1
+    if problems is not None:
+        metrics["Unhealthy"] = len(problems)
+    _write("tick", report.ok, report.as_dict() | {"problems": problems}, metrics)
+
+
+def log_error(message: str, *, with_traceback: bool = False) -> None:
+    _logger().error(message, exc_info=with_traceback)
+
+
+def adopt(logger: logging.Logger) -> None:
+    """Gives another logger the same format and scrubbing."""
+    logger.handlers = [_logger().registered_handler]
+    logger.propagate = False
+
+
+def scrubbed(value: Any) -> Any:
+    """Error text quotes addresses in every spelling, so any word with an @ in it goes."""
+    if isinstance(value, Mapping):
+        return {name: scrubbed(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [scrubbed(entry) for entry in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    words = re.split(r"(\s+)", _settings.redact(str(value)))
+    return "".join("[address]" if "@" in word or "%40" in word else word for word in words)
+
+
+def _write(
+    message: str, ok: bool, fields: dict[str, object], metrics: dict[str, float], job: str = ""
+) -> None:
+    stage = os.environ.get("CRON_STAGE", "local")
+    if metrics:
+        embedded = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
+        embedded.add_dimension("stage", stage)
+        if job:
+            embedded.add_dimensions(stage=stage, job=job)
+        for name, value in metrics.items():
+            embedded.add_metric(name, "Seconds" if name in _IN_SECONDS else "Count", value)
+        fields = {**fields, **embedded.serialize_metric_set()}
+    write = _logger().info if ok else _logger().error
+    write(message, extra={"stage": stage, **fields})
+
+
+class _Stdout(logging.Handler):
+    """The process's own output, even while a command's output is being captured."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        os.write(1, f"{self.format(record)}\n".encode())
+
+
+@cache
+def _logger() -> Logger:
+    return Logger(
+        service="cronlease.aws",
+        level="INFO",
+        logger_handler=_Stdout(),
+        json_serializer=lambda record: json.dumps(scrubbed(record)),
+        serialize_stacktrace=False,
+        location=None,
+    )

@@ -1,0 +1,103 @@
+"""`package` and `deploy`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cronlease.cli.common import json_option, print_json
+from cronlease.settings import split_list
+
+_LOG_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653)
+
+
+def _target_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    architecture = click.option(
+        "--architecture",
+        type=click.Choice(["arm64", "x86_64"], case_sensitive=False),
+        default="arm64",
+        show_default=True,
+        help="The functions' processor, whatever this machine has.",
+    )
+    python = click.option("--python", metavar="PATH", help="A Python of the version to run on.")
+    return architecture(python(json_option(command)))
+
+
+def _progress(line: str) -> None:
+    click.echo(line, err=True)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--stage", default="dev", show_default=True, help="The deployment's name.")
+@_target_options
+def package(folder: Path, stage: str, architecture: str, python: str | None, as_json: bool) -> None:
+    """Write the Lambda zip and its SAM template to DIR."""
+    from cronlease.aws import packaging
+    from cronlease.aws.secrets import environment
+
+    target = packaging.Target(stage.strip().lower(), architecture, python)
+    built = packaging.package(folder, target, environment(), _progress)
+    if as_json:
+        return print_json(built._asdict())
+    click.echo(f"{built.zip}  {built.zip.stat().st_size / 2**20:.0f} MB, {built.runtime}")
+    click.echo(f"{built.template}  {len(built.handlers)} handlers")
+
+
+@click.command()
+@click.option("--stage", required=True, help="The deployment's name, such as prod.")
+@click.option(
+    "--store",
+    metavar="NAME",
+    multiple=True,
+    help="Copy this variable into the stage's secret; if it is blank, remove it there.",
+)
+@click.option("--subnets", metavar="IDS", help="Run in a VPC; '' for both leaves it.")
+@click.option("--security-groups", metavar="IDS", help="Goes with --subnets.")
+@click.option("--log-days", type=click.Choice(_LOG_DAYS), metavar="N", help="Log retention (30).")
+@click.option("--requests-per-second", type=click.IntRange(1), help="The API's throttle (50).")
+@click.option("--drop-own-handlers", is_flag=True, help="Allow CRON_JOBS to be no longer set.")
+@_target_options
+def deploy(
+    stage: str,
+    store: tuple[str, ...],
+    subnets: str | None,
+    security_groups: str | None,
+    log_days: int | None,
+    requests_per_second: int | None,
+    drop_own_handlers: bool,
+    architecture: str,
+    python: str | None,
+    as_json: bool,
+) -> None:
+    """Create or update a stage on AWS, and migrate its database.
+
+    The first deploy stores this shell's settings in Secrets Manager. Later ones change only what
+    --store names, and keep the VPC, retention and throttle that were last given.
+    """
+    from cronlease.aws import deploying
+    from cronlease.aws.packaging import Target
+
+    names = [name for typed in store for name in split_list(typed)]
+    if unset := [name for name in names if name not in os.environ]:
+        problem = (
+            f"{unset[0].partition('=')[0]} is not set here. Export it, and give only its name."
+        )
+        raise click.BadParameter(problem, param_hint="--store")
+    given = {
+        "SubnetIds": subnets and ",".join(split_list(subnets)),
+        "SecurityGroupIds": security_groups and ",".join(split_list(security_groups)),
+        "LogDays": log_days,
+        "RequestsPerSecond": requests_per_second,
+    }
+    parameters = {name: str(value) for name, value in given.items() if value is not None}
+    target = Target(stage.strip().lower(), architecture, python)
+    choices = deploying.Choices(parameters, names, drop_own_handlers)
+    done = deploying.deploy(target, choices, os.environ, _progress)
+    if as_json:
+        return print_json(done._asdict())
+    click.echo(f"\nURL        {done.url}\nDashboard  {done.dashboard}\nTry it     {done.try_it}")
+    if done.to_do:
+        click.echo("\nLeft to do:" + "".join(f"\n- {line}" for line in done.to_do))

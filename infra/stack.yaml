@@ -1,0 +1,201 @@
+# Merged over Chalice's SAM output by `cronlease package`, which adds .chalice/policy.json to the
+# role, function.yaml to each function, and the dashboard's widgets.
+Description: cronlease, scheduled per-user work on PostgreSQL
+
+Parameters:
+  Stage:
+    Type: String
+    Description: Fixed when the template is packaged
+  SecretArn:
+    Type: String
+    Description: The full ARN of the Secrets Manager secret that holds the settings as JSON
+    AllowedPattern: "arn:.+:secretsmanager:.+"
+  SubnetIds:
+    Type: String
+    Default: ""
+    Description: Private subnets with a NAT gateway, separated by commas; empty for no VPC
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    Description: Security groups that may reach the database, separated by commas
+  LogDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+  RequestsPerSecond:
+    Type: Number
+    Default: 50
+    MinValue: 1
+    Description: Each request under way may hold a database connection
+
+Conditions:
+  InVpc:
+    Fn::Not: [Fn::Equals: [Ref: SubnetIds, ""]]
+
+Resources:
+  RestAPI:
+    Properties:
+      OpenApiVersion: "2.0" # without it SAM adds a second, unthrottled stage named "Stage"
+      MethodSettings:
+        - ResourcePath: "/*"
+          HttpMethod: "*"
+          ThrottlingRateLimit: { Ref: RequestsPerSecond }
+          ThrottlingBurstLimit: { Ref: RequestsPerSecond }
+
+  # One role, since the API and the operator's function can run any handler.
+  FunctionRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns:
+        Fn::If:
+          - InVpc
+          - - Fn::Sub: arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess
+          - Ref: AWS::NoValue
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: { Fn::Sub: "/cronlease/${Stage}" }
+      RetentionInDays: { Ref: LogDays }
+
+  DeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  DeadLettersPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [Ref: DeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: { Fn::GetAtt: [DeadLetters, Arn] }
+            Condition:
+              ArnLike:
+                aws:SourceArn:
+                  Fn::Sub: arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/cronlease-${Stage}_*
+
+  ExportsBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: { SSEAlgorithm: AES256 }
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            AbortIncompleteMultipartUpload: { DaysAfterInitiation: 1 }
+
+  ExportsBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: { Ref: ExportsBucket }
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: { Fn::Sub: "arn:${AWS::Partition}:s3:::${ExportsBucket}/*" }
+            Condition: { Bool: { aws:SecureTransport: "false" } }
+
+  AlertTopic:
+    Type: AWS::SNS::Topic
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      # Dashboards are global, and a stage may be deployed in several regions.
+      DashboardName: { Fn::Sub: "cronlease-${Stage}-${AWS::Region}" }
+
+  # Period is widened for a tick slower than every few minutes, here and in UnhealthyAlarm.
+  HeartbeatAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No tick has succeeded lately, so jobs may not be running. Look at the log.
+      Namespace: cronlease
+      MetricName: Heartbeat
+      Dimensions: &stage [{ Name: stage, Value: { Ref: Stage } }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: &alert [Ref: AlertTopic]
+      OKActions: *alert
+
+  UnhealthyAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: { Fn::Sub: "A job is not working. Run: cronlease health --remote ${Stage}" }
+      Namespace: cronlease
+      MetricName: Unhealthy
+      Dimensions: *stage
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: *alert
+      OKActions: *alert
+
+  UnknownSendsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription:
+        Fn::Sub: "Mail may or may not have been delivered. Run: cronlease health --remote ${Stage}"
+      Namespace: cronlease
+      MetricName: Unknown
+      Dimensions: *stage
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: *alert
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: >-
+        An invocation crashed or was not delivered. The tick repeats its work, so read the queue
+        and then purge it.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{ Name: QueueName, Value: { Fn::GetAtt: [DeadLetters, QueueName] } }]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: *alert
+
+Outputs:
+  AlertTopicArn:
+    Value: { Ref: AlertTopic }
+  ExportsBucketName:
+    Value: { Ref: ExportsBucket }
+  FunctionRoleName:
+    Value: { Ref: FunctionRole }
