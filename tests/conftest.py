@@ -31,3 +31,13 @@ def api(cron):
 @pytest.fixture
 def command(cron):
     return Command(cron)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs everything, so a skip there would hide a check."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI: {report.longrepr}"
+    return report
