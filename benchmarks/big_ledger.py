@@ -36,7 +36,7 @@ _ITEMS = """
                       WHEN 'unknown' THEN 'Mailgun answered 500, and may have sent the mail' END,
            CASE WHEN is_mail THEN email END,
            CASE WHEN notice
-                THEN jsonb_build_object('to', email, 'subject', 'Your invoice', 'text', 'Hello') END,
+                THEN jsonb_build_object('to', email, 'subject', 'Invoice', 'text', 'Hello') END,
            CASE WHEN state = 'sent' THEN n || '@mg.example.com' END,
            CASE WHEN state = 'sent' THEN 'delivered' END
     FROM (SELECT id, name, handler FROM cronlease.jobs) jobs, (

@@ -69,7 +69,7 @@ def check_health(engine: Engine) -> Health:
     tick = tick_cron(engine)  # settings that are malformed have stopped the read
     health.problems += _ledger_problems(roster, findings, tick, size_limit)
     if findings.alert_error:
-        health.warnings.append(f"The last alert did not get through. {findings.alert_error}")
+        health.warnings.append(f"A channel did not take the last alert. {findings.alert_error}")
     for job in roster.with_deleted.values():
         troubles = findings.troubles.get(job.name, Troubles())
         try:

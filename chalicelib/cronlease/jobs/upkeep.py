@@ -1,5 +1,69 @@
 """The engine's own upkeep. These jobs need only the `cronlease` schema, and ship published."""
 
-from cronlease import Handler
+from cronlease import CallContext, Row, Transaction, call, sql
+from cronlease.store.recovery import end_dead_runs
 
-UPKEEP: tuple[Handler, ...] = ()
+_TIMEOUT_SECONDS = 20  # fits a call over HTTP, and frees a stuck job long before its next slot
+
+
+def _check_health(row: Row, context: CallContext) -> None:
+    from cronlease.engine.alerts import send_alerts
+    from cronlease.jobs.alert_channels import channels_of
+
+    send_alerts(context.engine, channels_of(context.engine.settings))
+
+
+def _sweep(rows: list[Row], transaction: Transaction) -> None:
+    end_dead_runs(transaction.session)
+
+
+def _prune(row: Row, context: CallContext) -> None:
+    from cronlease.engine.pruning import prune
+
+    if not prune(context.engine, context.now, seconds=context.timeout * 0.6):
+        # The next tick takes this up, so a backlog does not wait for tomorrow's slot.
+        context.enqueue("ledger-prune", f"rest of {context.idempotency_key}", {})
+
+
+system_heartbeat = sql(
+    "system-heartbeat",
+    title="Heartbeat",
+    about="Does nothing. Its last success shows that scheduling works.",
+    cron="*/5 * * * *",
+    published=True,
+    statement="SELECT FROM batch",
+    timeout_seconds=_TIMEOUT_SECONDS,
+)
+
+health_check = call(
+    "health-check",
+    about="Evaluates health, and sends alerts to ALERT_EMAILS and ALERT_TOPIC_ARN.",
+    cron="*/5 * * * *",
+    published=True,
+    function=_check_health,
+    timeout_seconds=_TIMEOUT_SECONDS,
+    concurrency=1,  # a retry beside the next slot would tell the same news twice
+)
+
+jobs_sweep = sql(
+    "jobs-sweep",
+    about="Closes runs whose process died, and takes back their claims.",
+    cron="*/5 * * * *",
+    published=True,
+    function=_sweep,
+    timeout_seconds=_TIMEOUT_SECONDS,
+)
+
+# A call, since each batch has a commit of its own, and a second connection beside an open
+# transaction would wait for ever behind a pooler with one backend.
+ledger_prune = call(
+    "ledger-prune",
+    about="Deletes or erases what is over 90 days old, without letting anything run twice.",
+    cron="30 3 * * *",
+    published=True,
+    function=_prune,
+    timeout_seconds=_TIMEOUT_SECONDS,
+    concurrency=1,
+)
+
+UPKEEP = (system_heartbeat, health_check, jobs_sweep, ledger_prune)

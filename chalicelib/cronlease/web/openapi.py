@@ -1,5 +1,18 @@
-"""Routes."""
+"""`/openapi.json`."""
 
+from chalice.app import Request, Response
+
+from cronlease.engine.core import Engine
+from cronlease.web import http
 from cronlease.web.http import Route
 
-ROUTES: tuple[Route, ...] = ()
+
+def description(engine: Engine, request: Request) -> Response:
+    from cronlease.web.openapi_paths import document
+
+    # A relative server is read against the document's own address, whatever the stage.
+    public_url = engine.settings.url("PUBLIC_URL") if engine.settings.usable("PUBLIC_URL") else "."
+    return http.json_response(document(public_url))
+
+
+ROUTES = (Route("/openapi.json", ("GET", "HEAD"), description, http.json_refusal),)

@@ -1,0 +1,58 @@
+"""Where alerts go. Neither channel uses the outbox, which may be the thing that is broken."""
+
+from contextlib import closing
+
+from cronlease.engine.alerts import Channel, Notice
+from cronlease.engine.core import Engine
+from cronlease.engine.events import ALERT_REF
+from cronlease.errors import Unavailable
+from cronlease.mailer.message import Message, Recipient, Verdict
+from cronlease.settings import Settings, split_list
+
+_REQUEST_SECONDS = 3
+
+
+def channels_of(settings: Settings) -> list[Channel]:
+    """SNS goes first, so that a Mailgun that hangs cannot use up its time."""
+    channels = {"ALERT_TOPIC_ARN": by_sns, "ALERT_EMAILS": by_mail}
+    return [channel for name, channel in channels.items() if settings.get(name)]
+
+
+def by_sns(engine: Engine, notice: Notice) -> None:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    topic = engine.settings.require("ALERT_TOPIC_ARN")
+    config = Config(
+        region_name=topic.split(":")[3],
+        connect_timeout=_REQUEST_SECONDS,
+        read_timeout=_REQUEST_SECONDS,
+        retries={"total_max_attempts": 1},  # the next check is the retry
+    )
+    try:
+        with closing(boto3.Session().client("sns", config=config)) as sns:
+            sns.publish(TopicArn=topic, Subject=notice.subject[:99], Message=notice.text)
+    except (BotoCoreError, ClientError) as error:
+        raise Unavailable(
+            f"SNS: {error}. Check ALERT_TOPIC_ARN, and that this role may sns:Publish to it."
+        ) from None
+
+
+def by_mail(engine: Engine, notice: Notice) -> None:
+    """One request for each address, so that a bad one costs the others nothing."""
+    from cronlease.engine.mailgun_client import open_mailgun
+
+    settings = engine.settings
+    mailgun = open_mailgun(settings, _REQUEST_SECONDS)
+    message, outcomes = Message(notice.subject, notice.text), []
+    with closing(mailgun):
+        # Mailgun may deliver what it answers with a 5xx, and this is tried again at every check.
+        if notice.is_repeat and (probe := mailgun.probe()).verdict is not Verdict.SENT:
+            raise Unavailable(f"Mail: {probe.detail}.")
+        for address in dict.fromkeys(split_list(settings.require("ALERT_EMAILS"))):
+            outcomes.append(mailgun.send(message, [Recipient(address, ALERT_REF, None)]))
+            if outcomes[-1].verdict not in (Verdict.SENT, Verdict.REFUSED):
+                break
+    if all(outcome.verdict is not Verdict.SENT for outcome in outcomes):
+        raise Unavailable(f"Mail: {outcomes[-1].detail if outcomes else 'ALERT_EMAILS is empty'}.")

@@ -1,0 +1,91 @@
+"""Retention. Each batch is one short commit, and passes over rows that somebody else has locked."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from cronlease.store.database import BY_INDEX, Database, Row
+from cronlease.store.sql import SQL, bind
+
+_BOUNDED = SQL("SET LOCAL statement_timeout = '10s'")
+
+_JOBS = SQL("SELECT id AS job_id FROM cronlease.jobs ORDER BY id")
+_OUTCOMES_WITH_OLD_ITEMS = """
+    SELECT jobs.id AS job_id, wanted AS outcome
+    FROM cronlease.jobs, unnest('{done,sent,skipped,failed,unknown}'::text[]) wanted, LATERAL (
+        SELECT FROM cronlease.items
+        WHERE job_id = jobs.id AND outcome = wanted AND NOT pruned AND finished_at < %(before)s
+        ORDER BY finished_at LIMIT 1
+    ) oldest
+"""
+
+# Only an item whose period can never be due again is deleted. Any other keeps its identity and
+# state, so that nothing runs twice. The reason of a failed or unknown item is an error's text.
+_ITEMS = """
+    WITH old AS MATERIALIZED (
+        SELECT id, finished_at AS at, disposable FROM cronlease.items
+        WHERE job_id = %(job_id)s AND outcome = %(outcome)s AND NOT pruned
+          AND finished_at < %(before)s AND (finished_at, id) > (%(at)s, %(id)s)
+        ORDER BY finished_at, id LIMIT %(size)s
+        FOR UPDATE SKIP LOCKED
+    ), deleted AS (
+        DELETE FROM cronlease.items WHERE id = ANY (ARRAY(SELECT id FROM old WHERE disposable))
+    ), erased AS (
+        UPDATE cronlease.items
+        SET pruned = true, email = NULL, payload = NULL, message_id = NULL, token = NULL,
+            reason = CASE WHEN state NOT IN ('failed', 'unknown') THEN reason END
+        WHERE id = ANY (ARRAY(SELECT id FROM old WHERE NOT disposable))
+    )
+"""
+# A job's newest run stays, so that a rare job still shows when it last ran.
+_RUNS = """
+    WITH old AS MATERIALIZED (
+        SELECT id, started_at AS at FROM cronlease.runs
+        WHERE job_id = %(job_id)s AND (started_at, id) > (%(at)s, %(id)s)
+          AND finished_at < %(before)s AND started_at < least(%(before)s, (
+              SELECT max(started_at) FROM cronlease.runs WHERE job_id = %(job_id)s))
+        ORDER BY started_at, id LIMIT %(size)s
+        FOR UPDATE SKIP LOCKED
+    ), deleted AS (
+        DELETE FROM cronlease.runs WHERE id = ANY (ARRAY(SELECT id FROM old))
+    )
+"""
+_CHANGES = """
+    WITH old AS MATERIALIZED (
+        SELECT id, 0 AS at FROM cronlease.changes
+        WHERE id > %(id)s AND made_at < %(before)s ORDER BY id LIMIT %(size)s
+    ), deleted AS (
+        DELETE FROM cronlease.changes WHERE id = ANY (ARRAY(SELECT id FROM old))
+    )
+"""
+_WEBHOOK_TOKENS = """
+    WITH old AS MATERIALIZED (
+        SELECT digest, 0 AS id, signed_at AS at FROM cronlease.webhook_tokens
+        WHERE signed_at >= %(at)s AND signed_at < %(before)s ORDER BY signed_at LIMIT %(size)s
+    ), deleted AS (
+        DELETE FROM cronlease.webhook_tokens WHERE digest = ANY (ARRAY(SELECT digest FROM old))
+    )
+"""
+_LAST_OF_BATCH = "SELECT count(*) OVER (), at, id FROM old ORDER BY at DESC, id DESC LIMIT 1"
+
+
+def batches(
+    database: Database, before: datetime, signed_before: datetime, size: int
+) -> Iterator[int]:
+    """Prunes one batch at each step, and gives its size."""
+    jobs, outcomes = database.run(BY_INDEX, _JOBS, bind(_OUTCOMES_WITH_OLD_ITEMS, before=before))
+    for outcome in outcomes:
+        yield from _walk(database, _ITEMS, size, outcome | {"before": before})
+    for job in jobs:
+        yield from _walk(database, _RUNS, size, job | {"before": before})
+    yield from _walk(database, _CHANGES, size, {"before": before})
+    yield from _walk(database, _WEBHOOK_TOKENS, size, {"before": signed_before})
+
+
+def _walk(database: Database, statement: str, size: int, values: Row) -> Iterator[int]:
+    """Each batch starts where the last ended, and so never wades through its dead index entries."""
+    last: Row = {"count": size, "at": SQL("'-infinity'::timestamptz"), "id": 0}
+    while last["count"] == size:
+        batch = bind(statement + _LAST_OF_BATCH, size=size, **values, **last)
+        [rows] = database.run(BY_INDEX, _BOUNDED, batch)
+        last = rows[0] if rows else {"count": 0}
+        yield last["count"]
