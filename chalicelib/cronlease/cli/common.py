@@ -4,7 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from datetime import datetime
 from itertools import zip_longest
 from typing import NamedTuple
@@ -49,7 +49,8 @@ class Failure(click.ClickException):
 
 def open_engine(detach: Callable[[Launch], None] | None = None) -> Engine:
     """The engine for this command, closed when the command ends."""
-    engine = build_engine(environment(), detach=detach)
+    with redirect_stdout(sys.stderr):  # what a team's file prints must not mix with a report
+        engine = build_engine(environment(), detach=detach)
     return click.get_current_context().with_resource(closing(engine))
 
 

@@ -87,5 +87,6 @@ def progress(stop: threading.Event, describe: Callable[[], str]) -> Iterator[Non
         spinner.update(text=Text(text or describe()))
         return spinner
 
-    with Live(get_renderable=line, console=Console(stderr=True), transient=True):
+    console, shares_screen = Console(file=sys.stderr), sys.stdout.isatty()
+    with Live(get_renderable=line, console=console, transient=True, redirect_stdout=shares_screen):
         yield

@@ -76,18 +76,17 @@ def run_tick(live: bool, as_of: str | None, as_json: bool) -> None:
     Each job has a process of its own, and the command ends when all have.
     """
     runs: list[Fields] = []
-    stdout = sys.stdout
 
     def on_report(run: Fields) -> None:
         runs.append(run)
         if not as_json:
-            # On a terminal, the progress line has replaced sys.stdout to keep out of the way.
-            click.echo(reports.in_words(run), sys.stdout if sys.stderr.isatty() else stdout)
+            click.echo(
+                reports.in_words(run), sys.stdout
+            )  # which the progress line may have wrapped
 
     try:
         _refuse_live_as_of(live, as_of)
-        with redirect_stdout(stdout if sys.stderr.isatty() and not as_json else sys.stderr):
-            report = _tick_live(on_report, runs) if live else _list_due(as_of)
+        report = _tick_live(on_report, runs) if live else _list_due(as_of)
     except CronleaseError as error:
         report = TickReport(dry_run=not live)
         report.could_not(error, str(error))

@@ -1,9 +1,41 @@
 """`demo`, `serve`, `migrate` and `doctor`."""
 
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING
+
 import click
 
-from cronlease.cli.common import json_option, open_engine, print_json
+from cronlease.cli.common import counted, json_option, open_engine, plain, print_json
 from cronlease.engine import roster
+from cronlease.errors import SettingsError
+from cronlease.jobs import SHIPPED
+
+if TYPE_CHECKING:
+    from cronlease.engine.doctor import Finding
+
+_COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
+_INDENT = " " * 9
+
+
+@click.command()
+def demo() -> None:
+    """See the whole story, on a throwaway database and inbox."""
+    from cronlease.cli.story import tell
+
+    tell()
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="8000; 0 is any free.")
+@click.option("--no-tick", is_flag=True, help="Run jobs only when called.")
+@click.option("--demo", is_flag=True, help="Use a throwaway database, sample data and an inbox.")
+def serve(port: int, no_tick: bool, demo: bool) -> None:
+    """Serve the routes on loopback, and tick every minute."""
+    from cronlease.cli import serving
+
+    serving.serve(port, ticking=not no_tick, demo=demo)
 
 
 @click.command()
@@ -17,3 +49,39 @@ def migrate(as_json: bool) -> None:
         click.echo(f"Applied {', '.join(applied)}. Check the rest with `cronlease doctor`.")
     else:
         click.echo("The cronlease schema is up to date.")
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check the settings, the schema and each job's SQL.
+
+    It writes nothing. Only an error makes it fail; warnings and notes do not.
+    """
+    from cronlease.engine.doctor import SETTINGS, Finding, examine
+
+    try:
+        findings = examine(open_engine(), SHIPPED)
+    except SettingsError as error:
+        findings = [Finding("error", SETTINGS, problem) for problem in error.problems]
+    errors = [finding for finding in findings if finding.level == "error"]
+    if as_json:
+        print_json({"ok": not errors, "findings": [finding._asdict() for finding in findings]})
+    else:
+        for finding in findings:
+            _print_finding(finding)
+        warnings = sum(finding.level == "warning" for finding in findings)
+        click.echo(f"\n{counted(len(errors), 'error')}, {counted(warnings, 'warning')}.")
+    if errors:
+        click.get_current_context().exit(2 if any(e.subject == SETTINGS for e in errors) else 1)
+
+
+def _print_finding(finding: "Finding") -> None:
+    lines = [plain(f"{finding.subject}: {finding.message}")]
+    if sys.stdout.isatty():
+        width = max(40, shutil.get_terminal_size().columns - len(_INDENT))
+        lines = textwrap.wrap(lines[0], width, break_on_hyphens=False, break_long_words=False)
+    if finding.sql:
+        lines.append("  " + plain(finding.sql))  # never wrapped, so that it can be pasted
+    label = click.style(finding.level.ljust(len(_INDENT)), fg=_COLOURS[finding.level])
+    click.echo(label + f"\n{_INDENT}".join(lines))

@@ -36,7 +36,9 @@ def call_job(engine: Engine, request: Request, job: str) -> Response:
     live, as_of = _read_call(request)
     seconds = http.seconds_to_answer(request)
     if live:
-        return _answer(runner.run(engine, unquote(job), Invocation("http", seconds=seconds)))
+        stop = getattr(request.lambda_context, "stop", None)  # `cronlease serve` is shutting down
+        invocation = Invocation("http", seconds=seconds, stop=stop)
+        return _answer(runner.run(engine, unquote(job), invocation))
     return _answer(preview.dry_run(engine, unquote(job), as_of=as_of, seconds=seconds))
 
 

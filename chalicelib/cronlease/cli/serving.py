@@ -1,0 +1,91 @@
+"""What `cronlease serve` starts, and what it prints."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+import click
+
+from cronlease.aws.secrets import environment
+from cronlease.cli.common import plain, print_problem
+from cronlease.cli.reports import in_words
+from cronlease.engine.core import Engine
+from cronlease.engine.roster import Roster
+from cronlease.engine.tick import tick_cron
+from cronlease.errors import QueryError, Unavailable
+from cronlease.local.demo import DEMO_SECRET, HARMLESS_SETTINGS, demo_world
+from cronlease.local.gateway import Gateway
+from cronlease.local.processes import stop_on_signals
+from cronlease.local.server import serving, tick_until, wait_for
+
+
+class _Log:
+    """One line for each request and each run. Any thread may write."""
+
+    zone: tzinfo = UTC
+
+    def line(self, text: str) -> None:
+        now = datetime.now(self.zone)
+        click.echo(f"{click.style(f'{now:%Y-%m-%d %H:%M:%S}', dim=True)} {plain(text)}")
+
+    def report(self, report: Mapping[str, Any]) -> None:
+        words = ["tick:" if report["job"] == "tick" else in_words(report)]
+        words += [f"Error: {message}" for message in report["error_messages"][:1]]
+        self.line(" ".join([*words, *(f"Warning: {warning}" for warning in report["warnings"])]))
+
+
+def serve(port: int, *, ticking: bool, demo: bool) -> None:
+    log = _Log()
+    with ExitStack() as stack:
+        stop = stack.enter_context(stop_on_signals())
+        gateway = stack.enter_context(Gateway(port))
+        if demo:
+            own = {name: os.environ[name] for name in HARMLESS_SETTINGS if os.environ.get(name)}
+            settings = stack.enter_context(demo_world(gateway.url, own)).environment
+        else:
+            settings = environment()
+        engine = stack.enter_context(
+            serving(gateway, settings, stop, on_request=log.line, on_report=log.report)
+        )
+        log.zone = engine.display_zone
+        _warn_of_obstacles(engine)
+        tick = f"tick: {tick_cron(engine).words.lower()}" if ticking else "no tick"
+        click.echo(f"Serving on {gateway.url} ({tick}). Ctrl-C stops it.")
+        if demo:
+            _invite(gateway.url, settings)
+        if ticking:
+            tick_until(stop, engine, log.report)
+        wait_for(stop)
+        log.line("Stopping: runs finish what is in flight, and hand back the rest.")
+
+
+def _warn_of_obstacles(engine: Engine) -> None:
+    """The server still starts: it refuses clearly, and the database may yet come up."""
+    for problem in engine.settings.problems("CRON_SECRET"):
+        print_problem("Warning", f"{problem} Until then, every call to /cron is refused.")
+    try:
+        obstacle = Roster(engine).stage_problem
+    except (Unavailable, QueryError) as error:
+        obstacle = engine.describe(error)
+    if obstacle:
+        print_problem("Warning", obstacle)
+
+
+def _invite(url: str, settings: Mapping[str, str]) -> None:
+    secret = DEMO_SECRET if settings["CRON_SECRET"] == DEMO_SECRET else "$CRON_SECRET"
+    curl, job = f'curl -H "x-cron-secret: {secret}"', f"{url}/cron/stalled-signup-nudge"
+    database = shlex.quote(settings["DATABASE_URL"])
+    click.echo(
+        f"""
+This is the demo: sample data and a local inbox, all gone when it stops. Try:
+
+  {curl} {url}/cron
+  {curl} {job}
+  {curl} -X POST "{job}?dry_run=0"
+  curl {url}/health/jobs
+  DATABASE_URL={database} cronlease runs
+"""
+    )

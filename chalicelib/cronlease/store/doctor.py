@@ -1,0 +1,85 @@
+"""What `doctor` asks the database. A team's SQL is planned, and never run."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cronlease.store.database import BY_INDEX, READ_ONLY, Row, Session, host_settings
+from cronlease.store.sql import SQL, bind
+
+Plan = dict[str, Any]
+
+_PLANNING_SECONDS = 20
+_LEADING_WITH = re.compile(r"WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE)
+
+
+class Table(NamedTuple):
+    name: str  # as it would be typed
+    rows: int  # an estimate
+    indexed: Sequence[str]  # the column or expression that leads each index
+
+
+def plan_of(session: Session, statement: SQL) -> Plan:
+    """PostgreSQL checks names, types and privileges even when it only plans."""
+    [[row]] = session.run(
+        READ_ONLY,
+        host_settings(_PLANNING_SECONDS),
+        SQL("SET LOCAL max_parallel_workers_per_gather = 0"),
+        SQL(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}"),
+    )
+    plan: Plan = row["QUERY PLAN"][0]["Plan"]
+    return plan
+
+
+def over_batch(effect: SQL, rows: SQL, columns: SQL) -> SQL:
+    """An effect with a `batch` that marks nothing."""
+    batch = f"batch AS MATERIALIZED (SELECT {columns} FROM ({rows}) c)"
+    if own := _LEADING_WITH.match(effect):
+        return SQL(f"{own[0]} {batch}, {effect[own.end() :]}")
+    return SQL(f"WITH {batch} {effect}")
+
+
+def describe_table(session: Session, name: str) -> Table:
+    """A table that was never analysed has no row count, so its size stands in."""
+    [row] = session.query(
+        """
+        SELECT oid::regclass::text AS name,
+               CASE WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 60 END::bigint
+                   AS rows,
+               ARRAY(SELECT pg_get_indexdef(indexrelid, 1, true) FROM pg_index
+                     WHERE indrelid = pg_class.oid AND indisvalid) AS indexed
+        FROM pg_class WHERE oid = %(name)s::regclass
+        """,
+        name=name,
+    )
+    return Table(**row)
+
+
+def handlers_with_items(session: Session) -> list[str]:
+    """Hops along the index, so the size of the ledger does not matter."""
+    statement = bind(
+        """
+        WITH RECURSIVE hop (handler) AS (
+            SELECT min(handler) FROM cronlease.items
+            UNION ALL
+            SELECT (SELECT min(handler) FROM cronlease.items WHERE handler > hop.handler)
+            FROM hop WHERE handler IS NOT NULL
+        )
+        SELECT handler FROM hop WHERE handler IS NOT NULL
+        """
+    )
+    return [row["handler"] for row in session.run(BY_INDEX, statement)[0]]
+
+
+def enqueuers(session: Session) -> list[Row]:
+    """Each `role` that was granted cronlease.enqueue, and whether it `reaches` the schema."""
+    return session.query(
+        """
+        SELECT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role,
+               grantee = 0 OR has_schema_privilege(grantee, pronamespace, 'USAGE') AS reaches
+        FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+        WHERE pronamespace = 'cronlease'::regnamespace AND proname = 'enqueue'
+          AND grantee <> proowner
+        ORDER BY 1
+        """
+    )
