@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import closing
 from datetime import date, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from cronlease.engine.notices import OUTBOX, notices
 from cronlease.mailer.message import UNSUBSCRIBE_URL, Message
+from cronlease.store import outbox
 from cronlease.store.database import READ_ONLY, Row, Session, host_settings
-from cronlease.store.sql import SQL, bind
+from cronlease.store.sql import SQL, bind, without_comments
+from cronlease.store.streaming import TextRow, stream
 
 if TYPE_CHECKING:
     from cronlease.engine.core import Engine
     from cronlease.engine.jobs import Job
 
-_ENQUEUE = "SELECT cronlease.enqueue(%(job)s, %(key)s, %(payload)s, %(run_at)s)"
+_NOTICES_PER_ROUND_TRIP = 200
+_SHARE_FOR_A_REQUEST = 0.9  # of the item's timeout, so that the request's own error is recorded
 
 # However many threads run handlers, their reads cost one connection.
 _READING = threading.Lock()
@@ -54,14 +60,22 @@ class Context:
             results = self.engine.database.run(READ_ONLY, host_settings(self.timeout), bound)
         return results[-1] if results else []
 
+    def table(self, statement: str, /, **values: object) -> closing[Generator[TextRow, None, None]]:
+        """For a `with` block: the column names, then each row as text, in constant memory.
+
+        A transaction is open inside the block, so make no network call there.
+        """
+        query = self._bind(without_comments(statement), values)
+        return closing(stream(self.engine.database, query, self.timeout))
+
     def render(self, template: str, /, **values: object) -> Message:
         from cronlease.mailer import templates
 
-        settings = self.engine.settings
+        settings, handler = self.engine.settings, self._job.handler
         standard = {
             "app_name": settings.get("APP_NAME"),
             "app_url": settings.url("APP_URL"),
-            "unsubscribe_url": UNSUBSCRIBE_URL if self._job.handler.lists else None,
+            "unsubscribe_url": UNSUBSCRIBE_URL if handler.kind == "mail" and handler.lists else None,
             "params": self.params,
             "now": self.now,
         }
@@ -97,7 +111,33 @@ class CallContext(Context):
     def enqueue(
         self, job: str, key: object, payload: Mapping[str, object], run_at: datetime | None = None
     ) -> None:
-        self.store(_ENQUEUE, job=job, key=str(key), payload=payload, run_at=run_at)
+        self.stored.append(outbox.enqueue(job, key, payload, run_at))
+
+    def notify(self, template: str, rows: Iterable[Row]) -> None:
+        """As `Transaction.notify`, in the commit that marks the item done."""
+        for key, payload in notices(template, rows, self.render):
+            self.enqueue(OUTBOX, key, payload)
+
+    def request(
+        self,
+        method: str,
+        url_setting: str,
+        path: str,
+        *,
+        headers: Mapping[str, str] = {},
+        json: object = None,
+    ) -> bytes:
+        """Calls a path under the URL in a setting. Gives up to 64 KB of a 2xx answer, or raises."""
+        from cronlease.engine.requesting import request
+
+        seconds = self.timeout * _SHARE_FOR_A_REQUEST
+        return request(method, self.setting(url_setting), path, headers, json, seconds)
+
+    def download_link(self, export_id: str) -> str:
+        """A link that works for as long as `cronlease.exports` keeps this id."""
+        from cronlease.engine.downloads import link_to
+
+        return link_to(self.engine, export_id)
 
 
 class Transaction(Context):
@@ -118,5 +158,14 @@ class Transaction(Context):
     def enqueue(
         self, job: str, key: object, payload: Mapping[str, object], run_at: datetime | None = None
     ) -> bool:
-        [row] = self.execute(_ENQUEUE, job=job, key=str(key), payload=payload, run_at=run_at)
+        [[row]] = self.session.run(outbox.enqueue(job, key, payload, run_at))
         return bool(row["enqueue"])
+
+    def notify(self, template: str, rows: Iterable[Row]) -> None:
+        """Queues the template's mail to each row's `email`, once ever for each row's `key`.
+
+        A row without a usable address is logged and left out.
+        """
+        queued = (outbox.enqueue(OUTBOX, *each) for each in notices(template, rows, self.render))
+        while statements := list(islice(queued, _NOTICES_PER_ROUND_TRIP)):
+            self.session.run(*statements)
