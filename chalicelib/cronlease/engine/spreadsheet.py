@@ -24,5 +24,6 @@ def original_text(cell: str) -> str:
 
 def write_csv(file: TextIO, headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(file)
-    writer.writerow(map(safe_cell, headings))
+    if headings:
+        writer.writerow(map(safe_cell, headings))
     writer.writerows(map(safe_cell, row) for row in rows)

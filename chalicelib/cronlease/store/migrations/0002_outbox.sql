@@ -1,12 +1,23 @@
 -- What the host application calls, inside its own transactions.
 
+-- The sender's own rule for an address, so that what is accepted here can be sent.
+CREATE FUNCTION cronlease.is_address(address text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT length(address) <= 254 AND strpos(address, '=?') = 0
+       AND address ~ '^[^@]+@[^].!#$%&''*+/=?^`{|}~@[]+(\.[^].!#$%&''*+/=?^`{|}~@[]+)+$'
+       AND strpos(address, '@') <= 65
+       AND address !~ '[][,;:<>()\\"\u0001-\u0020\u007f-\u00a0\u1680\u2000-\u200b\u200e\u200f]'
+       AND address !~ '[\u2028-\u202f\u205f\u2060\u3000\ufeff]'
+$$;
+
 -- Why a payload cannot be a mail, or null. A notice carries its own subject and body.
 CREATE FUNCTION cronlease.mail_payload_problem(payload jsonb, is_notice boolean) RETURNS text
 LANGUAGE sql IMMUTABLE
 AS $$
     SELECT CASE
         WHEN jsonb_typeof(payload) <> 'object' THEN 'the payload must be a JSON object'
-        WHEN NOT coalesce(btrim(payload ->> 'to', E' \t\r\n') ~ address, false)
+        WHEN NOT coalesce(cronlease.is_address(btrim(payload ->> 'to', E' \t\r\n')), false)
             THEN '"to" must be one e-mail address, such as ana@example.com'
         WHEN lower(btrim(payload ->> 'list')) !~ '^[a-z0-9][a-z0-9_-]{0,63}$'
             THEN '"list" must be up to 64 letters, digits, hyphens or underscores'
@@ -14,14 +25,15 @@ AS $$
         WHEN stray IS NOT NULL
             THEN format('"%s" is not a field; use to, subject, text, html, reply_to and list', stray)
         WHEN mistyped IS NOT NULL THEN format('"%s" must be a string', mistyped)
-        WHEN coalesce(payload ->> 'subject', '') !~ '\S' THEN '"subject" is missing or blank'
+        WHEN coalesce(payload ->> 'subject', '') !~ '[^\u0001-\u0020\u007f-\u00a0[:space:]]'
+            THEN '"subject" is missing or blank'
         WHEN concat(payload ->> 'text', payload ->> 'html') !~ '\S'
             THEN '"text" or "html" is needed'
-        WHEN btrim(payload ->> 'reply_to') !~ address THEN '"reply_to" must be one e-mail address'
+        WHEN NOT cronlease.is_address(btrim(payload ->> 'reply_to'))
+            THEN '"reply_to" must be one e-mail address'
     END
     FROM (
         SELECT
-            '^[^][[:space:]@<>,;:"()\\]+@[^][[:space:]@<>,;:"()\\]+$' AS address,
             min(key) FILTER (
                 WHERE key NOT IN ('to', 'subject', 'text', 'html', 'reply_to', 'list')) AS stray,
             min(key) FILTER (WHERE jsonb_typeof(value) NOT IN ('string', 'null')) AS mistyped
@@ -53,7 +65,8 @@ BEGIN
         WHEN coalesce(length(key), 0) NOT BETWEEN 1 AND 500 THEN 'the key must be 1 to 500 characters'
         WHEN payload IS NULL THEN 'the payload is null'
         WHEN octet_length(payload::text) > 1000000 THEN 'the payload is over 1 MB'
-        WHEN NOT isfinite(run_at) THEN 'run_at must be a finite time'
+        WHEN run_at NOT BETWEEN '1970-01-01Z' AND '3000-01-01Z'
+            THEN 'run_at must be between the years 1970 and 2999'
     END;
     IF problem IS NULL AND target.intake <> 'any' THEN
         problem := cronlease.mail_payload_problem(payload, target.intake = 'notice');

@@ -1,0 +1,66 @@
+"""What the commands about people share: files in, and CSV, JSON and complaints out."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+import click
+
+from cronlease.cli.common import print_json, print_problem
+from cronlease.engine.spreadsheet import write_csv
+from cronlease.store.database import Row
+
+# A name in another encoding must not cost the row its address; the engine refuses a damaged cell.
+TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
+DRY_RUN = "Dry run: nothing changed. Add --live to do it."
+
+_MOST_PROBLEMS_SHOWN = 50
+_ROWS_PER_WRITE = 1000
+
+
+def print_result(result: Any) -> None:
+    """An engine function's result as JSON."""
+    print_json(_as_data(result))
+
+
+def print_csv(fields: Sequence[str], rows: Iterable[Row]) -> None:
+    """Times are in UTC, and the bytes in UTF-8 whatever the terminal's encoding."""
+    cells: Iterator[list[object]] = ([_cell(row[name]) for name in fields] for row in rows)
+    click.echo(",".join(fields).encode() + b"\r\n", nl=False)
+    while some := list(islice(cells, _ROWS_PER_WRITE)):
+        text = io.StringIO()
+        write_csv(text, (), some)
+        click.echo(text.getvalue().encode(), nl=False)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_problem("Warning", warning)
+
+
+def print_errors(errors: Sequence[str]) -> None:
+    for error in errors[:_MOST_PROBLEMS_SHOWN]:
+        print_problem("Error", error)
+    if more := len(errors[_MOST_PROBLEMS_SHOWN:]):
+        print_problem("Error", f"And {more:,} more; --json lists them all.")
+
+
+def print_unusable(unusable: Sequence[tuple[int, str]], unit: str = "Line") -> None:
+    print_errors([f"{unit} {line} was left out: {why.rstrip('.')}." for line, why in unusable])
+
+
+def fail_if(trouble: object) -> None:
+    if trouble:
+        click.get_current_context().exit(1)
+
+
+def _as_data(value: Any) -> object:
+    if hasattr(value, "_asdict"):
+        return {name: _as_data(field) for name, field in value._asdict().items()}
+    return [_as_data(each) for each in value] if isinstance(value, list) else value
+
+
+def _cell(value: object) -> object:
+    return value.astimezone(UTC).isoformat() if isinstance(value, datetime) else value

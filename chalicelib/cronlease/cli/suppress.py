@@ -1,0 +1,104 @@
+"""`suppress add`, `remove`, `import` and `export`."""
+
+from typing import TextIO
+
+import click
+
+from cronlease.cli import people
+from cronlease.cli.common import ORIGIN, counted, json_option, live_option, open_engine, print_json
+from cronlease.engine import suppressing
+
+_addresses = click.argument("addresses", nargs=-1, required=True, metavar="ADDRESS...")
+_list_option = click.option("--list", "list_name", metavar="LIST", help="One list, and not all.")
+_reason_option = click.option(
+    "--reason",
+    metavar="REASON",
+    help="unsubscribed, complained or bounced. A bounce stops transactional mail too.",
+)
+
+
+@click.group()
+def suppress() -> None:
+    """Keep the list of addresses that must not be mailed."""
+
+
+@suppress.command()
+@_addresses
+@_list_option
+@_reason_option
+@json_option
+def add(
+    addresses: tuple[str, ...], list_name: str | None, reason: str | None, as_json: bool
+) -> None:
+    """Unsubscribe addresses."""
+    result = suppressing.suppress(
+        open_engine(), addresses, list_name=list_name, reason=reason, origin=ORIGIN
+    )
+    _report(result, as_json)
+
+
+@suppress.command()
+@_addresses
+@_list_option
+@json_option
+def remove(addresses: tuple[str, ...], list_name: str | None, as_json: bool) -> None:
+    """Let addresses be mailed again, after an opt-out, a complaint or a bounce."""
+    result = suppressing.unsuppress(open_engine(), addresses, list_name=list_name, origin=ORIGIN)
+    if as_json:
+        people.print_result(result)
+        return
+    click.echo(f"Removed {counted(result.removed, 'suppression')}.")
+    remaining = {
+        f"{'every list' if row['list'] == '*' else row['list']} ({row['reason']})"
+        for row in result.remaining
+    }
+    if remaining:
+        click.echo(f"Still suppressed for: {', '.join(sorted(remaining))}.")
+
+
+@suppress.command("import")
+@click.argument("file", type=people.TEXT_FILE)
+@_list_option
+@_reason_option
+@live_option
+@json_option
+def import_(
+    file: TextIO, list_name: str | None, reason: str | None, live: bool, as_json: bool
+) -> None:
+    """Suppress the addresses in a file.
+
+    FILE is an export from Mailgun, a spreadsheet's CSV or a plain list; - is standard input.
+    """
+    result = suppressing.import_suppressions(
+        open_engine(), file, list_name=list_name, reason=reason, live=live, origin=ORIGIN
+    )
+    _report(result, as_json)
+
+
+@suppress.command()
+@click.option("--csv", is_flag=True, expose_value=False, help="Print CSV, as by default.")
+@json_option
+def export(as_json: bool) -> None:
+    """Print every suppression, as CSV that `suppress import` reads."""
+    rows = suppressing.export_suppressions(open_engine())
+    if as_json:
+        print_json(list(rows))
+    else:
+        people.print_csv(suppressing.EXPORT_FIELDS, rows)
+
+
+def _report(result: suppressing.Added, as_json: bool) -> None:
+    if as_json:
+        people.print_result(result)
+    else:
+        verb = "Would add" if result.dry_run else "Added"
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in result.reasons.items())
+        click.echo(
+            f"{verb} {counted(result.added, 'suppression')}. Already there: {result.already:,}."
+            + (f" Read as: {reasons}." if reasons else "")
+        )
+        people.print_unusable(result.unusable)
+        people.print_warnings(result.warnings)
+        if result.dry_run:
+            click.echo(people.DRY_RUN)
+    people.fail_if(result.unusable)

@@ -1,0 +1,168 @@
+"""What happened to a person, or why nothing did. Reads, and never writes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from cronlease.engine.addresses import bare_address
+from cronlease.engine.answers import Answer, from_cohort, from_item
+from cronlease.engine.core import Engine
+from cronlease.engine.identities import Identity
+from cronlease.engine.jobs import Job
+from cronlease.engine.obstacles import obstacles
+from cronlease.engine.roster import Roster
+from cronlease.engine.selection import Selection, slot_by_hand
+from cronlease.errors import Conflict, InvalidInput, QueryError
+from cronlease.schedule import zones
+from cronlease.schedule.cron import Cron
+from cronlease.schedule.local import due_zones
+from cronlease.store.cohorts import Cohort, Part, with_due_zones
+from cronlease.store.database import Row
+from cronlease.store.items import items_of_address, items_of_keys
+from cronlease.store.questions import rows_of_person
+from cronlease.store.sql import bind, without_comments
+from cronlease.store.suppressions import entries_of
+from cronlease.store.zones import zone_spellings
+
+MOST_ITEMS = 20  # of one job
+_SECONDS_FOR_A_KEY = 5
+_SECONDS_FOR_AN_ADDRESS = 1  # for each query of each mail job
+_ABSENT = ("3F000", "42P01", "42703")
+_NOT_OF_THE_KEYS_TYPE = ("22P02", "22003")
+_TIMED_OUT = "57014"
+_WAITING = ("pending", "failed", "due", "not_yet")
+
+
+class Explanation(NamedTuple):
+    answers: list[Answer]
+    suppressions: list[Row]  # `list`, `reason` and `created_at`
+    warnings: list[str]
+
+
+def explain_key(engine: Engine, name: str, key: str) -> Explanation:
+    roster = Roster(engine)
+    job = roster[name]
+    if not key.strip():
+        raise InvalidInput("it is empty.", "key")
+    names = job.handler.names if job.has_handler else [job.row.handler]
+    spellings, rows, trouble = [key.strip(), key], [], None
+    try:
+        if job.handler.cohort:
+            selection = Selection(engine, job, _SECONDS_FOR_A_KEY)
+            spellings = Identity(engine, selection).spellings(key)
+            rows = _ask(engine, selection, key=spellings[0])
+    except (QueryError, Conflict, InvalidInput) as error:
+        trouble = _not_asked(engine, job, error)
+    items = items_of_keys(engine.database, names, spellings, MOST_ITEMS)
+    answers = _answers(roster, job, items, rows) + ([trouble] if trouble else [])
+    return _explanation(engine, roster, answers or [_absent(job)._replace(key=spellings[0])], [])
+
+
+def explain_address(engine: Engine, address: str) -> Explanation:
+    """Their items in every job. A mail job that has none is asked about its cohort."""
+    address = bare_address(address, "email")
+    roster = Roster(engine)
+    by_job = defaultdict(list)
+    for item in items_of_address(engine.database, address, MOST_ITEMS):
+        by_job[item["job_id"]].append(item)
+    answers = []
+    for job in roster.with_deleted.values():
+        if items := by_job[job.row.id]:
+            answers += _answers(roster, job, items, [])
+        elif job.has_handler and job.handler.kind == "mail" and job.handler.cohort:
+            answers += (
+                [] if job.state in ("trashed", "deleted") else _seek(engine, roster, job, address)
+            )
+    return _explanation(engine, roster, answers, [address])
+
+
+def _seek(engine: Engine, roster: Roster, job: Job, address: str) -> list[Answer]:
+    """An imported, pruned or forgotten item has no address, and is found by the cohort's key."""
+    try:
+        rows = _ask(engine, Selection(engine, job, _SECONDS_FOR_AN_ADDRESS), address=address)
+    except (QueryError, InvalidInput) as error:
+        not_set_up = isinstance(error, InvalidInput) or error.sqlstate in _ABSENT
+        return [] if not_set_up and job.state == "unpublished" else [_not_asked(engine, job, error)]
+    keys = [address, address.lower(), *(row["key"] for row in rows)]
+    items = items_of_keys(engine.database, job.handler.names, keys, MOST_ITEMS)
+    return _answers(roster, job, items, rows) or [_absent(job)]
+
+
+def _ask(engine: Engine, selection: Selection, **who: str) -> list[Row]:
+    """The person's rows now, and at each zone's next local time. `due_at` tells them apart."""
+    job = selection.job
+    offer = selection.offer(job.now, slot_by_hand(job.now))
+    cohorts: dict[datetime | None, Cohort] = {None: offer.cohort}
+    cohorts.update(_next_local_cohorts(engine, selection))
+    try:
+        rows = rows_of_person(
+            engine.database, list(cohorts.values()), offer.lists, selection.seconds, **who
+        )
+    except QueryError as error:
+        if "key" in who and error.sqlstate in _NOT_OF_THE_KEYS_TYPE and who["key"] in str(error):
+            return []
+        raise
+    moments = list(cohorts)
+    return [row | {"due_at": moments[row["position"]]} for row in rows]
+
+
+def _next_local_cohorts(engine: Engine, selection: Selection) -> list[tuple[datetime, Cohort]]:
+    job, local = selection.job, selection.job.handler.local
+    if not local:
+        return []
+    cron, late = Cron.parse(local.cron), local.late(job.handler.kind)
+    by_moment = defaultdict(list)
+    for spelling in zone_spellings(engine.database, local.zones, selection.seconds):
+        by_moment[cron.next(job.now, zones.resolve(spelling) or job.zone)].append(spelling)
+    text, cohorts = without_comments(job.handler.cohort or ""), []
+    for moment, spellings in sorted(by_moment.items()):
+        by_period = defaultdict(list)
+        for zone in due_zones(cron, spellings, moment, late, job.zone):
+            by_period[zone.period].append(zone[:2])
+        query = bind(text, **job.sql_values(moment))
+        parts = [Part(with_due_zones(query, due), period) for period, due in by_period.items()]
+        cohorts.append((moment, Cohort(selection.shape, parts)))
+    return cohorts
+
+
+def _answers(roster: Roster, job: Job, items: Sequence[Row], rows: Sequence[Row]) -> list[Answer]:
+    """Newest first. As in a seed, a row counts unless an item that is not skipped stands for it."""
+    names = {other.row.id: other.name for other in roster.with_deleted.values()}
+    known = {(item["key"], item["period"]): item["state"] for item in items}
+    forgotten = {period for key, period in known if key.startswith("forgotten:")}
+    answers = [
+        from_cohort(job.name, row)
+        for row in reversed(rows)
+        if known.get((row["key"], row["period"]), "skipped") == "skipped"
+        and row["period"] not in forgotten
+        and not (row["skip"] and (row["key"], row["period"]) in known)
+    ]
+    newest = sorted(items, key=lambda item: item["id"], reverse=True)[:MOST_ITEMS]
+    return answers + [from_item(names.get(item["job_id"], job.name), item) for item in newest]
+
+
+def _absent(job: Job) -> Answer:
+    if not job.handler.cohort:
+        return Answer(job.name, "not_enqueued", "Nothing was enqueued with this key.")
+    later = ", nor at their next local time" if job.handler.local else ""
+    return Answer(job.name, "not_in_cohort", f"Not in the cohort now{later}.")
+
+
+def _not_asked(engine: Engine, job: Job, error: Exception) -> Answer:
+    why = engine.describe(error)
+    if isinstance(error, QueryError) and error.sqlstate == _TIMED_OUT:
+        why = f"it took too long. `cronlease explain {job.name} KEY` looks up one key."
+    return Answer(job.name, "not_asked", f"The cohort could not be asked: {why}")
+
+
+def _explanation(
+    engine: Engine, roster: Roster, answers: list[Answer], addresses: list[str]
+) -> Explanation:
+    addresses = addresses or list({answer.email for answer in answers if answer.email})
+    waiting = [roster.jobs.get(answer.job) for answer in answers if answer.status in _WAITING]
+    warnings = [
+        text for job in waiting if job and job.has_handler for text in obstacles(roster, job)
+    ]
+    suppressions = entries_of(engine.database, addresses) if addresses else []
+    return Explanation(list(dict.fromkeys(answers)), suppressions, list(dict.fromkeys(warnings)))

@@ -1,0 +1,167 @@
+"""Marks what an earlier system already mailed, so that this one does not."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from typing import NamedTuple, TextIO
+
+from cronlease.engine import sent_sources
+from cronlease.engine.core import Engine
+from cronlease.engine.identities import Identity, Reader
+from cronlease.engine.roster import Roster
+from cronlease.engine.selection import Selection, slot_by_hand
+from cronlease.engine.sheets import MOST_ROWS, Unusable
+from cronlease.errors import InvalidInput
+from cronlease.store.jobs import record_change
+from cronlease.store.questions import cohort_identities
+from cronlease.store.repairs import mark_imported
+from cronlease.store.seeding import lock_handler
+
+Identities = Collection[tuple[str, str]]
+
+_SECONDS = 600
+_CASELESS = re.compile(r"[^@\s:]+@[^@\s:]+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+
+class Imported(NamedTuple):
+    job: str
+    dry_run: bool
+    column: str | None
+    added: int
+    closed: int  # were pending, failed or skipped
+    already: int
+    in_cohort: int | None  # of all these, how many the cohort offers now
+    unusable: list[Unusable]
+    warnings: list[str]
+
+
+def import_sent(
+    engine: Engine,
+    name: str,
+    *,
+    file: TextIO | None = None,
+    query: str | None = None,
+    column: str | None = None,
+    period: str | None = None,
+    live: bool = False,
+    origin: str,
+) -> Imported:
+    """Takes every usable line in one transaction, and reports the rest."""
+    job = (Roster(engine).stored() if live else Roster(engine))[name]
+    handler = job.handler
+    if handler.takes_slots:
+        raise InvalidInput(f"{job.name} has no cohort and no outbox, so it has no keys to import.")
+    selection = Selection(engine, job, _SECONDS)
+    identity = Identity(engine, selection)
+    if file is not None and query is None:
+        source = sent_sources.from_file(file, column)
+    elif query is not None and file is None:
+        source = sent_sources.from_query(engine, query, column, job.now)
+    else:
+        raise InvalidInput("Give either a file of keys or --sql, and not both.")
+    offered: Identities = ()
+    if handler.cohort:
+        cohort = selection.offer(job.now, slot_by_hand(job.now)).cohort
+        with selection.blaming_the_cohort():
+            offered = cohort_identities(engine.database, cohort, MOST_ROWS, _SECONDS)
+    read_period = _period_reader(job.name, identity, source.has_periods, period, offered)
+    wanted = _read(source, identity.key, read_period)
+    warnings: list[str] = []
+    if identity.key_type == "text":
+        wanted = _as_the_cohort_spells(wanted, offered, warnings)
+    with engine.database.transaction() as transaction:
+        if live:
+            transaction.run(lock_handler(handler.name))
+        state = "sent" if handler.kind == "mail" else "done"
+        was = mark_imported(
+            transaction, job.row.id, handler.names, sorted(wanted), state, live=live
+        )
+        added, closed = was["new"], was["pending"] + was["failed"] + was["skipped"]
+        if live and added + closed:
+            what = f"items imported as {state}: {added + closed:,}"
+            transaction.run(record_change(job.name, origin, what))
+    if was["sending"]:
+        warnings.append(f"Under way and too late to stop: {was['sending']:,}. Import again later.")
+    in_cohort = len(wanted.intersection(offered)) if handler.cohort else None
+    if wanted and offered and not in_cohort:
+        key, example = min(offered)
+        warnings.append(
+            "None of these is in the cohort now. Check that they are like its own, such as the key"
+            f" {key!r}" + (f" with the period {example!r}." if example else ".")
+        )
+    already, unusable = len(wanted) - added - closed, sorted(source.unusable)
+    return Imported(
+        job.name, not live, source.column, added, closed, already, in_cohort, unusable, warnings
+    )
+
+
+def _period_reader(
+    job: str, identity: Identity, in_column: bool, given: str | None, offered: Identities
+) -> Reader:
+    read = identity.period
+    if read is None:
+        if in_column or given is not None:
+            raise InvalidInput(f"{job} serves each key once ever, so leave it out.", "period")
+        return lambda _: ""
+    if in_column and given is not None:
+        raise InvalidInput("give --period or a `period` column, and not both.", "period")
+    if in_column:
+        return cache(read)
+    if given is None:
+        example = next((f", such as {period!r}" for _, period in offered), "")
+        raise InvalidInput(
+            f"{job} serves each key once per period, so keys alone would stop nothing."
+            f" Give --period or a `period` column{example}."
+        )
+    try:
+        period = read(given.strip())
+    except InvalidInput as error:
+        raise InvalidInput(error.problem, "period") from None
+    return lambda _: period
+
+
+def _read(
+    source: sent_sources.Source, read_key: Reader, read_period: Reader
+) -> set[tuple[str, str]]:
+    wanted = set()
+    for line, key, period in source.rows:
+        part = "key"
+        try:
+            key, part = read_key(key), "period"
+            wanted.add((key, read_period(period)))
+        except InvalidInput as error:
+            source.unusable.append(Unusable(line, f"the {part} {error.problem}"))
+    return wanted
+
+
+def _as_the_cohort_spells(
+    wanted: Identities, offered: Identities, warnings: list[str]
+) -> set[tuple[str, str]]:
+    """Text keys are exact, but an address or a UUID is the same person in any letter case."""
+    spellings = defaultdict(set)
+    for key, _ in offered:
+        spellings[_loosely(key)].add(key)
+    result, near_misses = set(), []
+    for key, period in wanted:
+        alike = spellings.get(_loosely(key), set())
+        if _CASELESS.fullmatch(key):
+            same = alike or {key, key.lower()}
+        else:
+            same = {other for other in alike if other.strip() == key}
+            if alike and not same:
+                near_misses.append((key, min(alike)))
+        result.update((spelling, period) for spelling in same or [key])
+    if near_misses:
+        ours, theirs = min(near_misses)
+        warnings.append(
+            f"Keys that only resemble one of the cohort's, and will not stop its mail:"
+            f" {len(near_misses):,}, such as {ours!r} for {theirs!r}. This job's keys are text,"
+            " so letter case and zeros count."
+        )
+    return result
+
+
+def _loosely(key: str) -> str:
+    key = key.strip().lower()
+    return key if "@" in key else key.removesuffix(".0").lstrip("0")

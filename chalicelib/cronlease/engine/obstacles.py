@@ -1,0 +1,21 @@
+"""Why an item that is due may still not be served by the next tick."""
+
+from cronlease.engine.jobs import Job
+from cronlease.engine.roster import Roster
+
+
+def obstacles(roster: Roster, job: Job) -> list[str]:
+    name, found = job.name, []
+    if job.state in ("paused", "trashed"):
+        fix = "resume" if job.state == "paused" else "publish"
+        found.append(f"{name} is {job.state}: nothing happens until `cronlease {fix} {name}`.")
+    elif not job.active:
+        why = "outside its start and end" if job.state == "published" else job.state
+        found.append(f"{name} is {why}: no tick starts it. `cronlease run {name} --live` does.")
+    if roster.stage_problem:
+        found.append(roster.stage_problem)
+    if job.handler.kind == "mail" and roster.ledger.breaker_since:
+        found.append(f"Mailgun failed when it was last tried: {roster.ledger.breaker_reason}")
+    if job.limits.per_hour:
+        found.append(f"{name} takes at most {job.limits.per_hour:,} items an hour (per_hour).")
+    return found

@@ -1,0 +1,113 @@
+"""Reading items for people: a job's newest, and those of one key or one address."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from cronlease.store.database import BY_INDEX, Row, Session
+from cronlease.store.sql import SQL, bind
+
+OPEN_STATES = ("pending", "sending", "failed")
+OUTCOMES = ("sent", "done", "skipped", "failed", "unknown")
+
+COLUMNS = SQL("""
+    id, job_id, key, period, reason, attempts, email, delivery, message_id, run_id, pruned,
+    CASE WHEN outcome = 'failed' THEN 'exhausted' ELSE state END AS state,
+    seeded_at, greatest(available_at, deferred_until) AS due_at, finished_at,
+    coalesce(available_at, finished_at) AS place
+""")
+
+
+class Place(NamedTuple):
+    """Where an item stands in the listing, which has open items first."""
+
+    is_open: bool
+    moment: datetime
+    id: int
+
+
+def newest_items(
+    session: Session,
+    job_id: int,
+    open_states: Sequence[str],
+    outcomes: Sequence[str],
+    after: Place | None,
+    limit: int,
+) -> list[Row]:
+    """Each outcome is its own walk down the index, so a page costs the same on any ledger."""
+    walks = []
+    if open_states and (after is None or after.is_open):
+        wanted = bind("available_at IS NOT NULL AND state = ANY (%(all)s)", all=list(open_states))
+        walks.append(_walk(job_id, wanted, SQL("available_at"), after, limit))
+    after_closed = None if after is None or after.is_open else after
+    for outcome in outcomes:
+        wanted = bind("outcome = %(outcome)s AND NOT pruned", outcome=outcome)
+        walks.append(_walk(job_id, wanted, SQL("finished_at"), after_closed, limit))
+    if not walks:
+        return []
+    statement = f"""
+        SELECT * FROM ({" UNION ALL ".join(walks)}) items
+        ORDER BY finished_at IS NULL DESC, place DESC, id DESC LIMIT {limit:d}
+    """
+    return session.run(BY_INDEX, SQL(statement))[0]
+
+
+def items_of_keys(
+    session: Session, handler_names: Sequence[str], keys: Sequence[str], limit: int
+) -> list[Row]:
+    """The latest periods of each key, under its own name or a forgotten one."""
+    statement = bind(
+        """
+        SELECT item.* FROM unnest(%(names)s::text[]) name, (
+            SELECT typed FROM unnest(%(keys)s::text[]) typed
+            UNION SELECT cronlease.forgotten_key(typed) FROM unnest(%(keys)s::text[]) typed
+        ) spelling, LATERAL (
+            SELECT %(columns)s FROM cronlease.items WHERE handler = name AND key = typed
+            ORDER BY period DESC LIMIT %(limit)s
+        ) item
+        """,
+        columns=COLUMNS,
+        names=list(handler_names),
+        keys=list(keys),
+        limit=limit,
+    )
+    return session.run(BY_INDEX, statement)[0]
+
+
+def items_of_address(session: Session, address: str, limit: int) -> list[Row]:
+    """Ordering is kept apart from the lookup, or the planner may walk the primary key for it."""
+    statement = bind(
+        """
+        WITH theirs AS MATERIALIZED (
+            SELECT %(columns)s FROM cronlease.items
+            WHERE cronlease.address_digest(email) = cronlease.address_digest(%(address)s)
+              AND email IS NOT NULL
+        )
+        SELECT * FROM (
+            SELECT *, row_number() OVER (PARTITION BY job_id ORDER BY id DESC) AS rank FROM theirs
+        ) ranked WHERE rank <= %(limit)s
+        """,
+        columns=COLUMNS,
+        address=address,
+        limit=limit,
+    )
+    return session.run(BY_INDEX, statement)[0]
+
+
+def _walk(job_id: int, wanted: SQL, column: SQL, after: Place | None, limit: int) -> SQL:
+    beyond = SQL("true")
+    if after:
+        beyond = bind("(%(column)s, id) < (%(moment)s, %(id)s)", column=column, **after._asdict())
+    return bind(
+        """(
+        SELECT %(columns)s FROM cronlease.items
+        WHERE job_id = %(job_id)s AND %(wanted)s AND %(beyond)s
+        ORDER BY %(column)s DESC, id DESC LIMIT %(limit)s
+        )""",
+        columns=COLUMNS,
+        job_id=job_id,
+        wanted=wanted,
+        beyond=beyond,
+        column=column,
+        limit=limit,
+    )
