@@ -45,6 +45,10 @@ class Context:
         """The date in the job's zone."""
         return self._job.today(self.now)
 
+    @property
+    def stage(self) -> str:
+        return self.engine.settings.stage
+
     def setting(self, name: str, default: str | None = None) -> str:
         settings = self.engine.settings
         return settings.require(name) if default is None else settings.get(name, default)
@@ -75,7 +79,9 @@ class Context:
         standard = {
             "app_name": settings.get("APP_NAME"),
             "app_url": settings.url("APP_URL"),
-            "unsubscribe_url": UNSUBSCRIBE_URL if handler.kind == "mail" and handler.lists else None,
+            "unsubscribe_url": UNSUBSCRIBE_URL
+            if handler.kind == "mail" and handler.lists
+            else None,
             "params": self.params,
             "now": self.now,
         }
@@ -113,18 +119,18 @@ class CallContext(Context):
     ) -> None:
         self.stored.append(outbox.enqueue(job, key, payload, run_at))
 
-    def notify(self, template: str, rows: Iterable[Row]) -> None:
+    def notify(self, template: str, rows: Iterable[Row], *, key: str) -> None:
         """As `Transaction.notify`, in the commit that marks the item done."""
-        for key, payload in notices(template, rows, self.render):
-            self.enqueue(OUTBOX, key, payload)
+        for notice in notices(template, rows, key, self.render):
+            self.enqueue(OUTBOX, *notice)
 
     def request(
         self,
         method: str,
         url_setting: str,
         path: str,
-        *,
         headers: Mapping[str, str] = {},
+        *,
         json: object = None,
     ) -> bytes:
         """Calls a path under the URL in a setting. Gives up to 64 KB of a 2xx answer, or raises."""
@@ -161,11 +167,12 @@ class Transaction(Context):
         [[row]] = self.session.run(outbox.enqueue(job, key, payload, run_at))
         return bool(row["enqueue"])
 
-    def notify(self, template: str, rows: Iterable[Row]) -> None:
-        """Queues the template's mail to each row's `email`, once ever for each row's `key`.
+    def notify(self, template: str, rows: Iterable[Row], *, key: str) -> None:
+        """Queues the template's mail to each row's `email`, once ever for each value of `key`.
 
-        A row without a usable address is logged and left out.
+        `key` names columns, as in "{id} {due_on}". A row without a usable address is left out.
         """
-        queued = (outbox.enqueue(OUTBOX, *each) for each in notices(template, rows, self.render))
+        rendered = notices(template, rows, key, self.render)
+        queued = (outbox.enqueue(OUTBOX, *notice) for notice in rendered)
         while statements := list(islice(queued, _NOTICES_PER_ROUND_TRIP)):
             self.session.run(*statements)

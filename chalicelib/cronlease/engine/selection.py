@@ -12,6 +12,8 @@ from cronlease.engine.jobs import Job
 from cronlease.errors import QueryError
 from cronlease.schedule.cron import Cron
 from cronlease.schedule.local import DueZone, due_zones, unknown_zones
+from cronlease.schedule.midnights import MIDNIGHTS, midnights
+from cronlease.schedule.zones import resolve
 from cronlease.store.cohorts import Cohort, Part, Shape, describe, with_due_zones
 from cronlease.store.seeding import LONGEST_KEY, Offer, Size
 from cronlease.store.sql import SQL, bind, without_comments
@@ -37,7 +39,7 @@ class Selection:
         if handler.cohort:
             with self.blaming_the_cohort():
                 query = self._query(job.now, job.now)
-                query = with_due_zones(query, []) if handler.local else query
+                query = self.with_zones(query, []) if handler.local else query
                 self.shape = describe(engine.database, query, mail=handler.kind == "mail")
                 if handler.local:
                     self._spellings = zone_spellings(engine.database, handler.local.zones, seconds)
@@ -132,12 +134,19 @@ class Selection:
         query = self._query(now, now)
         return [
             Part(
-                with_due_zones(query, [zone[:2] for zone in zones]),
+                self.with_zones(query, zones),
                 period,
                 changed if old else None,
             )
             for (period, old), zones in (groups or {("", False): []}).items()
         ]
+
+    def with_zones(self, query: SQL, zones: list[DueZone]) -> SQL:
+        moments = {}
+        if "midnight" in self._text.lower():
+            rows = [midnights(z.local_date, resolve(z.name) or self.job.zone) for z in zones]
+            moments = {name: [row[n] for row in rows] for n, name in enumerate(MIDNIGHTS)}
+        return with_due_zones(query, [zone[:2] for zone in zones], moments)
 
     def _due_zones(self, now: datetime) -> list[DueZone]:
         minute, local = now.replace(second=0, microsecond=0), self._handler.local

@@ -76,8 +76,8 @@ _PAY = f"""
             next_payment_date = {cycle_after("next_payment_date")}
         WHERE id = ANY (ARRAY(SELECT id FROM due WHERE funded))
     )
-    SELECT due.id || ' ' || to_char(next_payment_date, 'YYYY-MM-DD') AS key, u.email, u.name,
-           due.name AS plan, next_payment_date AS due_on, amount_cents, funded_cents
+    SELECT due.id, due.name AS plan, next_payment_date AS due_on, amount_cents, funded_cents,
+           u.email, u.name
     FROM due JOIN users u ON u.id = due.user_id
     WHERE NOT funded
 """
@@ -86,7 +86,7 @@ _PAY = f"""
 def _pay(plans: list[Row], tx: Transaction) -> None:
     ids, dates = [plan["key"] for plan in plans], [plan["local_date"] for plan in plans]
     unfunded = tx.execute(_PAY, ids=ids, dates=dates)
-    tx.notify("payment_unfunded", unfunded)
+    tx.notify("payment_unfunded", unfunded, key="{id} {due_on}")
 
 
 auto_payment = sql(

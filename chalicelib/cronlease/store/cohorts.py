@@ -1,6 +1,6 @@
 """Wraps a team's cohort query so that each row has its identity in the ledger."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime
 from typing import NamedTuple
 
@@ -67,15 +67,21 @@ class Cohort(NamedTuple):
         )
 
 
-def with_due_zones(query: SQL, zones: Sequence[tuple[str, date]]) -> SQL:
+def with_due_zones(
+    query: SQL, zones: Sequence[tuple[str, date]], moments: Mapping[str, Sequence[datetime]] = {}
+) -> SQL:
+    """`moments` are further columns, each with a value for every zone."""
+    arrays = [untyped_array(each.isoformat() for each in column) for column in moments.values()]
     return bind(
         """
-        WITH due_zones (name, local_date) AS (
-            SELECT * FROM unnest(%(names)s::text[], %(dates)s::date[]))
+        WITH due_zones (name, local_date%(columns)s) AS (
+            SELECT * FROM unnest(%(names)s::text[], %(dates)s::date[]%(arrays)s))
         SELECT * FROM (%(query)s) c WHERE %(any_due)s
         """,
         names=untyped_array(name for name, _ in zones),
         dates=untyped_array(day.isoformat() for _, day in zones),
+        columns=SQL("".join(f", {identifier(name)}" for name in moments)),
+        arrays=SQL("".join(f", {array}::timestamptz[]" for array in arrays)),
         query=query,
         any_due=bool(zones),
     )

@@ -1,0 +1,26 @@
+"""One message for many, sent up to a thousand at a time."""
+
+from cronlease import Context, Message, Row, mail
+
+
+def _render(row: Row, context: Context) -> Message:
+    [issue] = context.query("SELECT * FROM newsletters WHERE id = %(id)s", id=row["period"])
+    return Message(issue["subject"], issue["text"], issue["html"])
+
+
+newsletter = mail(
+    "newsletter",
+    title="Newsletter",
+    about="Each newsletter of the last 3 days, once to each confirmed user who opted in.",
+    cron="*/5 * * * *",
+    # The body stays out of the cohort, or it would travel once for every reader.
+    cohort="""
+        SELECT u.id AS key, u.email, n.id AS period
+        FROM newsletters n CROSS JOIN users u
+        WHERE n.send_at <= %(now)s AND n.send_at > %(now)s - interval '72 hours'
+          AND u.newsletter AND u.email_confirmed_at <= %(now)s
+    """,
+    render=_render,
+    batch=True,
+    max_cohort=1_000_000,
+)

@@ -1,0 +1,79 @@
+"""Reports by mail. The code declares the queries; an operator only picks one by name."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from cronlease import (
+    Attachment,
+    Context,
+    CronleaseError,
+    Handler,
+    Message,
+    Param,
+    Row,
+    check_addresses,
+    mail,
+    write_csv,
+)
+
+_MOST_ROWS = 10_000
+_ROWS_SHOWN = 50
+
+_JOB_RESULTS = """
+    SELECT handler AS job,
+           count(*) FILTER (WHERE state IN ('sent', 'done')) AS succeeded,
+           count(*) FILTER (WHERE state = 'skipped') AS skipped,
+           count(*) FILTER (WHERE state = 'failed') AS failed,
+           count(*) FILTER (WHERE state = 'unknown') AS unknown
+    FROM cronlease.history
+    WHERE finished_at > %(now)s - make_interval(days => %(days)s) AND finished_at <= %(now)s
+    GROUP BY handler ORDER BY handler
+"""
+
+
+def _render(queries: Mapping[str, str], recipient: Row, context: Context) -> Message:
+    report = context.params["report"]
+    with context.table(queries[report]) as table:
+        headings, *rows = islice(table, _MOST_ROWS + 2)
+    if len(rows) > _MOST_ROWS:
+        raise CronleaseError(f"{report} has over {_MOST_ROWS:,} rows. Narrow it, or use an export.")
+    write_csv(text := io.StringIO(), [name or "" for name in headings], rows)
+    file = Attachment(
+        f"{report}-{context.today}.csv", text.getvalue().encode("utf-8-sig"), "text/csv"
+    )
+    message = context.render(
+        "scheduled_report",
+        today=context.today,
+        headings=headings,
+        rows=rows[:_ROWS_SHOWN],
+        total=len(rows),
+    )
+    return replace(message, attachments=(file,))
+
+
+def with_reports(own: Mapping[str, str]) -> Handler:
+    """`scheduled-report`, knowing these queries by name as well as the shipped one."""
+    queries = {"job-results": _JOB_RESULTS, **own}
+    return mail(
+        "scheduled-report",
+        title="Scheduled report",
+        about="Mails a report to the given addresses, as a table with a CSV attached.",
+        params={
+            "report": Param(str, "job-results", "Which report", choices=tuple(queries)),
+            "to": Param(list, help="Addresses, separated by commas", check=check_addresses),
+            "days": Param(int, 7, "How far the report looks back", minimum=1, maximum=3660),
+        },
+        cohort="""
+            SELECT %(report)s || ' ' || lower(email) AS key, email FROM unnest(%(to)s::text[]) email
+        """,
+        each_slot=True,
+        render=partial(_render, queries),
+        transactional=True,
+        concurrency=1,  # each mail runs the query
+    )
+
+
+scheduled_report = with_reports({})
