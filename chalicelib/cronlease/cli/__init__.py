@@ -64,12 +64,11 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
-        room = formatter.width - width - 6
         for section, entries in groupby(_COMMANDS, key=lambda entry: entry[0]):
             names = [name for _, _, names in entries for name in names]
             with formatter.section(section):
                 formatter.write_dl(
-                    [(name.ljust(width), _load(name).get_short_help_str(room)) for name in names]
+                    [(name.ljust(width), _load(name).get_short_help_str(200)) for name in names]
                 )
 
 

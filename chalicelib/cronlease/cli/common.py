@@ -2,18 +2,17 @@
 
 import shutil
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, redirect_stdout
 from datetime import datetime
-from itertools import zip_longest
 from typing import NamedTuple
 
 import click
 
 from cronlease.aws.secrets import environment
+from cronlease.cli.tables import lay_out
 from cronlease.engine.core import Engine, Launch
-from cronlease.engine.report import as_json
+from cronlease.engine.report import Report, as_json
 from cronlease.errors import CronleaseError, InvalidInput, NotFound, SettingsError
 from cronlease.wiring import build_engine
 
@@ -22,15 +21,13 @@ ORIGIN = "command line"
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 live_option = click.option("--live", is_flag=True, help="Do it. Without this, only count.")
 
-_GAP = "  "
-_NARROWEST_COLUMN = 10
-
 
 class RemoteCall(NamedTuple):
     """Click's `obj` inside the Lambda, which has no child processes and only so much time."""
 
     detach: Callable[[Launch], None]
     seconds: float
+    on_run: Callable[[Report, float], None] | None = None
 
 
 def remote_call() -> RemoteCall | None:
@@ -51,6 +48,8 @@ def open_engine(detach: Callable[[Launch], None] | None = None) -> Engine:
     """The engine for this command, closed when the command ends."""
     with redirect_stdout(sys.stderr):  # what a team's file prints must not mix with a report
         engine = build_engine(environment(), detach=detach)
+    if call := remote_call():
+        engine.on_run = call.on_run
     return click.get_current_context().with_resource(closing(engine))
 
 
@@ -83,24 +82,9 @@ def print_problem(label: str, text: str) -> None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Fits a terminal by wrapping cells; in a pipe each row stays on one line."""
     table = [list(headings), *([plain(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
-    if sys.stdout.isatty():
-        room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
-        cap = room
-        while sum(min(width, cap) for width in widths) > room and cap > _NARROWEST_COLUMN:
-            cap -= 1
-        widths = [min(width, max(cap, _NARROWEST_COLUMN)) for width in widths]
-    click.secho(_table_row(table[0], widths), bold=True)
-    if table[1:]:
-        click.echo("\n".join(_table_row(row, widths) for row in table[1:]))
-
-
-def _table_row(cells: Sequence[str], widths: Sequence[int]) -> str:
-    wrapped = [
-        [cell] if len(cell) <= width else textwrap.wrap(cell, width)
-        for cell, width in zip(cells, widths, strict=False)
-    ]
-    return "\n".join(
-        _GAP.join(map(str.ljust, line, widths)).rstrip()
-        for line in zip_longest(*wrapped, fillvalue="")
+    head, *body = lay_out(
+        table, shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     )
+    click.secho(head, bold=True)
+    if body:
+        click.echo("\n".join(body))

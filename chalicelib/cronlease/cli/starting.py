@@ -68,12 +68,20 @@ def doctor(as_json: bool) -> None:
     if as_json:
         print_json({"ok": not errors, "findings": [finding._asdict() for finding in findings]})
     else:
-        for finding in findings:
-            _print_finding(finding)
-        warnings = sum(finding.level == "warning" for finding in findings)
-        click.echo(f"\n{counted(len(errors), 'error')}, {counted(warnings, 'warning')}.")
+        _print_findings(findings)
     if errors:
         click.get_current_context().exit(2 if any(e.subject == SETTINGS for e in errors) else 1)
+
+
+def _print_findings(findings: "list[Finding]") -> None:
+    """The worst come last, where the eye is. What several jobs share is said once."""
+    subjects: dict[Finding, list[str]] = {}
+    for finding in sorted(findings, key=lambda finding: list(_COLOURS).index(finding.level)):
+        subjects.setdefault(finding._replace(subject=""), []).append(finding.subject)
+    for finding, names in subjects.items():
+        _print_finding(finding._replace(subject=", ".join(names)))
+    levels = [finding.level for finding in subjects]
+    click.echo(f"\n{', '.join(counted(levels.count(x), x) for x in ('error', 'warning'))}.")
 
 
 def _print_finding(finding: "Finding") -> None:

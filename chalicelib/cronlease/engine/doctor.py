@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from cronlease.engine.composing import compose, values_for
@@ -20,6 +21,7 @@ from cronlease.mailer import templates
 from cronlease.schedule.cron import Cron
 from cronlease.store import doctor, index_advice, rechecks
 from cronlease.store.cohorts import Cohort, finds_keys_quickly
+from cronlease.store.jobs import JobRow
 from cronlease.store.sql import SQL, bind, code_of, identifier, without_comments
 
 Level = Literal["ok", "note", "warning", "error"]
@@ -48,10 +50,14 @@ def examine(engine: Engine, shipped: Collection[Handler]) -> list[Finding]:
     try:
         engine.check_settings("DATABASE_URL")
         roster = Roster(engine)
-    except SettingsError as error:
-        return [Finding("error", SETTINGS, problem) for problem in error.problems]
     except CronleaseError as error:
-        return [Finding("error", "database", engine.describe(error))]
+        faults = [Finding("error", "database", engine.describe(error))]
+        if isinstance(error, SettingsError):
+            faults = [Finding("error", SETTINGS, problem) for problem in error.problems]
+        # Without the ledger, each handler's own job stands as it ships.
+        now = datetime.now(UTC)
+        as_shipped = [Job(engine, JobRow(name, name), now) for name in engine.handlers]
+        return [*faults, *_settings(engine, as_shipped)]
     jobs = roster.visible()
     findings = list(_settings(engine, jobs)) or [Finding("ok", SETTINGS, "Nothing is missing.")]
     findings += _ledger(engine, roster)
@@ -61,7 +67,7 @@ def examine(engine: Engine, shipped: Collection[Handler]) -> list[Finding]:
 
 
 def _settings(engine: Engine, jobs: Collection[Job]) -> Iterator[Finding]:
-    for problem in engine.settings.problems("CRON_SECRET"):
+    for problem in _if_missing(engine, "CRON_SECRET"):
         yield Finding("warning", SETTINGS, f"{problem} Until then, calls over HTTP are refused.")
     if address := engine.settings.get("MAIL_REDIRECT_TO"):
         yield Finding("note", SETTINGS, f"MAIL_REDIRECT_TO sends every mail to {address}.")
@@ -72,8 +78,13 @@ def _settings(engine: Engine, jobs: Collection[Job]) -> Iterator[Finding]:
     for name, users in needing.items():
         published = [job for job in users if job.state == "published"]
         names = ", ".join(job.name for job in published or users)
-        for problem in engine.settings.problems(name):
+        for problem in _if_missing(engine, name):
             yield Finding("error" if published else "note", SETTINGS, f"{problem} For: {names}.")
+
+
+def _if_missing(engine: Engine, name: str) -> list[str]:
+    """A value that is set and malformed has been reported already."""
+    return [] if engine.settings.get(name) else engine.settings.problems(name)[:1]
 
 
 def _ledger(engine: Engine, roster: Roster) -> Iterator[Finding]:
@@ -138,8 +149,10 @@ def _job(engine: Engine, job: Job, shipped: Collection[Handler]) -> list[Finding
             problem = f"Unpublished, and does not fit your tables. {engine.describe(error)}"
             findings.append(Finding("note", job.name, problem))
         else:
-            level: Level = "error" if in_use or job.has_handler else "warning"
-            findings.append(Finding(level, job.name, engine.describe(error)))
+            retired = not job.has_handler and job.row.state == "unpublished"
+            findings.append(
+                Finding("warning" if retired else "error", job.name, engine.describe(error))
+            )
     return findings or [Finding("ok", job.name, f"Ready ({job.state}).")]
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from cronlease.engine.roster import migrate
+from cronlease.engine.roster import Roster, migrate
 from cronlease.local.mailgun import MailgunStandIn
 from cronlease.local.postgres import embedded_postgres
 from cronlease.local.sample_data import add_sample_users
+from cronlease.local.sample_jobs import add_sample_work, sample_services
 from cronlease.local.sandbox import SAMPLE_SCHEMA
 from cronlease.store.database import Database
 from cronlease.store.sql import SQL
@@ -49,8 +50,8 @@ def demo_world(public_url: str, settings: Mapping[str, str] = {}) -> Iterator[De
             "CRON_SECRET": DEMO_SECRET,
             "CRON_STAGE": "demo",
             "APP_NAME": "Example",
-            "APP_URL": "https://app.example.com",
             "AWS_EC2_METADATA_DISABLED": "true",
+            **stack.enter_context(sample_services(folder)),
             **settings,
             **mailgun.settings,
             "PUBLIC_URL": public_url,
@@ -61,7 +62,9 @@ def demo_world(public_url: str, settings: Mapping[str, str] = {}) -> Iterator[De
         database.run(SQL(SAMPLE_SCHEMA.read_text(encoding="utf-8")))
         with closing(build_engine(environment)) as engine:
             migrate(engine)
+            Roster(engine).for_live_use()  # so that no real deployment runs live on this ledger
         add_sample_users(database)
+        add_sample_work(database)
         yield Demo(environment, database, mailgun)
 
 

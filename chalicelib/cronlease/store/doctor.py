@@ -50,7 +50,7 @@ def describe_table(session: Session, name: str) -> Table:
                      WHERE indrelid = pg_class.oid AND indisvalid) AS indexed
         FROM pg_class WHERE oid = %(name)s::regclass
         """,
-        name=name,
+        name=str(name),  # as text, even if it was quoted as SQL
     )
     return Table(**row)
 

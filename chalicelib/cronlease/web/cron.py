@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from chalice.app import Request, Response
 
 from cronlease.engine import preview, runner
-from cronlease.engine.core import Engine, Invocation
+from cronlease.engine.core import Engine, Invocation, means_live
 from cronlease.engine.report import Report
 from cronlease.engine.roster import Roster
 from cronlease.engine.tick import tick
@@ -80,8 +80,7 @@ def _is_live(request: Request, body: dict[str, Any]) -> bool:
     """Only if it is asked for in so many words, and nothing in the request says otherwise."""
     votes = [value == "0" for value in http.query_values(request, "dry_run")]
     if "dry_run" in body:
-        value = body["dry_run"]
-        votes.append(value is False or value == "0" or (type(value) is int and value == 0))
+        votes.append(means_live(body["dry_run"]))
     return bool(votes) and all(votes) and request.method != "HEAD"
 
 
