@@ -92,3 +92,10 @@ def test_a_re_created_job_mails_nobody_again_and_its_old_links_work(cron, inbox,
     link = inbox[0].headers["List-Unsubscribe"].strip("<>").split("/api")[1]
     assert api("POST", link, secret=False).status_code == 200
     assert explain_address(cron.engine, ONE).suppressions
+
+
+def test_every_shipped_cohort_of_mail_can_be_asked(cron):
+    add_stalled_users(cron)
+    for name, handler in cron.engine.handlers.items():
+        if handler.kind == "mail" and handler.cohort and name != "scheduled-report":
+            assert statuses(cron, name, "1") in (["due"], ["not_in_cohort"]), name

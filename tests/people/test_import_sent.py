@@ -51,6 +51,9 @@ def test_a_key_stops_the_mail_however_it_was_written(cron, key, typed):
         ("date '2026-01-05'", "2026-01-05 00:00:00"),
         ("timestamptz '2026-01-05 09:30:00.250Z'", "2026-01-05 10:30:00.25+01"),
         ("timestamp '2026-01-05 09:30'", "2026-01-05 9:30"),
+        ("date '2026-01-05'", "05.01.2026"),
+        ("date '2026-01-05'", "5 Jan 2026"),
+        ("date '2026-01-25'", "1/25/2026"),
         ("true", "TRUE"),
         ("7", "7.0"),
     ],
@@ -60,6 +63,17 @@ def test_so_does_a_period(cron, period, typed):
     assert load(cron, f"key,period\n1,{typed}").in_cohort == 1
     assert load(cron, query=f"SELECT 1 AS key, {period} AS period").already == 1
     assert cron.run("hello").claimed == 0
+
+
+def test_a_date_with_two_readings_is_not_guessed_at(cron):
+    cron.add(one_row(period="current_date"))
+    assert "two ways" in load(cron, "key,period\n1,01/02/2026").unusable[0].problem
+
+
+def test_an_export_that_failed_does_not_pass_for_an_import(cron):
+    with pytest.raises(InvalidInput, match="empty"):
+        load(cron, "\n", NUDGE)
+    assert "no rows" in load(cron, "key\n", NUDGE).warnings[0]
 
 
 def test_any_number_is_stored_as_a_seed_would_store_it(cron):

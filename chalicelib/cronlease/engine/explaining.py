@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from cronlease.engine.addresses import bare_address
@@ -10,26 +9,19 @@ from cronlease.engine.answers import Answer, from_cohort, from_item
 from cronlease.engine.core import Engine
 from cronlease.engine.identities import Identity
 from cronlease.engine.jobs import Job
+from cronlease.engine.looking_up import Lookup
 from cronlease.engine.obstacles import obstacles
 from cronlease.engine.roster import Roster
-from cronlease.engine.selection import Selection, slot_by_hand
+from cronlease.engine.selection import Selection
 from cronlease.errors import Conflict, InvalidInput, QueryError
-from cronlease.schedule import zones
-from cronlease.schedule.cron import Cron
-from cronlease.schedule.local import due_zones
-from cronlease.store.cohorts import Cohort, Part, with_due_zones
 from cronlease.store.database import Row
 from cronlease.store.items import items_of_address, items_of_keys
-from cronlease.store.questions import rows_of_person
-from cronlease.store.sql import bind, without_comments
 from cronlease.store.suppressions import entries_of
-from cronlease.store.zones import zone_spellings
 
 MOST_ITEMS = 20  # of one job
 _SECONDS_FOR_A_KEY = 5
 _SECONDS_FOR_AN_ADDRESS = 1  # for each query of each mail job
 _ABSENT = ("3F000", "42P01", "42703")
-_NOT_OF_THE_KEYS_TYPE = ("22P02", "22003")
 _TIMED_OUT = "57014"
 _WAITING = ("pending", "failed", "due", "not_yet")
 
@@ -51,7 +43,7 @@ def explain_key(engine: Engine, name: str, key: str) -> Explanation:
         if job.handler.cohort:
             selection = Selection(engine, job, _SECONDS_FOR_A_KEY)
             spellings = Identity(engine, selection).spellings(key)
-            rows = _ask(engine, selection, key=spellings[0])
+            rows = Lookup(engine, selection).of_key(spellings[0])
     except (QueryError, Conflict, InvalidInput) as error:
         trouble = _not_asked(engine, job, error)
     items = items_of_keys(engine.database, names, spellings, MOST_ITEMS)
@@ -80,50 +72,13 @@ def explain_address(engine: Engine, address: str) -> Explanation:
 def _seek(engine: Engine, roster: Roster, job: Job, address: str) -> list[Answer]:
     """An imported, pruned or forgotten item has no address, and is found by the cohort's key."""
     try:
-        rows = _ask(engine, Selection(engine, job, _SECONDS_FOR_AN_ADDRESS), address=address)
+        rows = Lookup(engine, Selection(engine, job, _SECONDS_FOR_AN_ADDRESS)).of_address(address)
     except (QueryError, InvalidInput) as error:
         not_set_up = isinstance(error, InvalidInput) or error.sqlstate in _ABSENT
         return [] if not_set_up and job.state == "unpublished" else [_not_asked(engine, job, error)]
     keys = [address, address.lower(), *(row["key"] for row in rows)]
     items = items_of_keys(engine.database, job.handler.names, keys, MOST_ITEMS)
     return _answers(roster, job, items, rows) or [_absent(job)]
-
-
-def _ask(engine: Engine, selection: Selection, **who: str) -> list[Row]:
-    """The person's rows now, and at each zone's next local time. `due_at` tells them apart."""
-    job = selection.job
-    offer = selection.offer(job.now, slot_by_hand(job.now))
-    cohorts: dict[datetime | None, Cohort] = {None: offer.cohort}
-    cohorts.update(_next_local_cohorts(engine, selection))
-    try:
-        rows = rows_of_person(
-            engine.database, list(cohorts.values()), offer.lists, selection.seconds, **who
-        )
-    except QueryError as error:
-        if "key" in who and error.sqlstate in _NOT_OF_THE_KEYS_TYPE and who["key"] in str(error):
-            return []
-        raise
-    moments = list(cohorts)
-    return [row | {"due_at": moments[row["position"]]} for row in rows]
-
-
-def _next_local_cohorts(engine: Engine, selection: Selection) -> list[tuple[datetime, Cohort]]:
-    job, local = selection.job, selection.job.handler.local
-    if not local:
-        return []
-    cron, late = Cron.parse(local.cron), local.late(job.handler.kind)
-    by_moment = defaultdict(list)
-    for spelling in zone_spellings(engine.database, local.zones, selection.seconds):
-        by_moment[cron.next(job.now, zones.resolve(spelling) or job.zone)].append(spelling)
-    text, cohorts = without_comments(job.handler.cohort or ""), []
-    for moment, spellings in sorted(by_moment.items()):
-        by_period = defaultdict(list)
-        for zone in due_zones(cron, spellings, moment, late, job.zone):
-            by_period[zone.period].append(zone[:2])
-        query = bind(text, **job.sql_values(moment))
-        parts = [Part(with_due_zones(query, due), period) for period, due in by_period.items()]
-        cohorts.append((moment, Cohort(selection.shape, parts)))
-    return cohorts
 
 
 def _answers(roster: Roster, job: Job, items: Sequence[Row], rows: Sequence[Row]) -> list[Answer]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import partial
 from uuid import UUID
@@ -19,6 +20,10 @@ Reader = Callable[[str], str]
 
 _NUMBER = re.compile(r"([+-]?)0*([0-9]+?)(?:[.,]([0-9]*?)0*)?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,' \xa0\u202f])[0-9]{3}(\1[0-9]{3})*")
+_DATE_FORMS = (
+    "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y",
+    "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y",
+)  # fmt: skip
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "1"), "true") | dict.fromkeys(
     ("false", "f", "no", "0"), "false"
 )
@@ -109,8 +114,19 @@ def _boolean(text: str) -> str:
     return _TRUTHS[text.lower()]
 
 
+def _year_first(text: str) -> str:
+    """A date as a spreadsheet rewrites it, where there is only one way to read it."""
+    readings = set()
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            readings.add(datetime.strptime(text, form).date().isoformat())  # noqa: DTZ007
+    if len(readings) > 1:
+        raise InvalidInput(f"{text!r} can be read in two ways; write it year first, as 2026-03-01")
+    return readings.pop() if readings else text
+
+
 def _date(text: str) -> str:
-    moment = parse_moment(text, "period")
+    moment = parse_moment(_year_first(text), "period")
     if moment.time() != time():
         raise InvalidInput(f"{text[:60]!r} has a time of day; give the date alone, as 2026-03-01")
     return moment.date().isoformat()

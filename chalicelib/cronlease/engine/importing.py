@@ -67,7 +67,7 @@ def import_sent(
             offered = cohort_identities(engine.database, cohort, MOST_ROWS, _SECONDS)
     read_period = _period_reader(job.name, identity, source.has_periods, period, offered)
     wanted = _read(source, identity.key, read_period)
-    warnings: list[str] = []
+    warnings = [] if wanted or source.unusable else ["There are no rows, so no mail is stopped."]
     if identity.key_type == "text":
         wanted = _as_the_cohort_spells(wanted, offered, warnings)
     with engine.database.transaction() as transaction:
@@ -142,7 +142,8 @@ def _as_the_cohort_spells(
     spellings = defaultdict(set)
     for key, _ in offered:
         spellings[_loosely(key)].add(key)
-    result, near_misses = set(), []
+    result: set[tuple[str, str]] = set()
+    near_misses = []
     for key, period in wanted:
         alike = spellings.get(_loosely(key), set())
         if _CASELESS.fullmatch(key):

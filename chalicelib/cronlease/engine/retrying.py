@@ -61,7 +61,7 @@ def retry(
         items = [item for item in troubled if accept_duplicates or item["state"] != "unknown"]
         unknown_left = len(troubled) - len(items)
     unwanted = _unwanted(engine, selection, items)
-    failed, unknown, given_up = [], [], {}
+    failed, unknown, given_up = list[int](), list[int](), {}
     is_call = job.handler.kind == "call"
     for item in items:
         why = unwanted.get(item["id"])

@@ -30,6 +30,8 @@ class Sheet:
             raise InvalidInput(f"The file is over {MOST_ROWS:,} lines or 250 MB. Split it.")
         if "\0" in text:
             raise InvalidInput("The file is not UTF-8 text. Save it as CSV UTF-8.")
+        if not text.strip():
+            raise InvalidInput("The file is empty. Check the export that made it.")
         self._lines = text.split("\n")
         self._start = 0
         if re.fullmatch(r"sep=.", self._lines[0].strip(" "), re.IGNORECASE):  # Excel's own hint

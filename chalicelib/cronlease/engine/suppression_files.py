@@ -57,6 +57,8 @@ class SuppressionFile:
 
     @property
     def warnings(self) -> list[str]:
+        if not (self.entries or self.unusable):
+            return ["The file has headings and no rows."]
         if not self._strange_lists:
             return []
         names = ", ".join(repr(name[:64]) for name in sorted(self._strange_lists)[:10])
@@ -105,7 +107,7 @@ def _address_heading(names: list[str]) -> str | None:
 
 def _reason_of_export(headings: set[str]) -> str:
     """Mailgun's three exports differ only in their columns."""
-    if headings >= {"address", "code", "error"}:
+    if headings >= {"address", "error"} or headings >= {"address", "code", "createdat"}:
         return "bounced"
     return "complained" if headings - {"count"} == {"address", "createdat"} else "unsubscribed"
 

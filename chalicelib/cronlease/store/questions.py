@@ -31,11 +31,10 @@ def rows_of_person(
     cohorts: Sequence[Cohort],
     lists: Sequence[str] | None,
     seconds: float,
-    *,
-    key: str | None = None,
-    address: str | None = None,
+    keys: Sequence[str] | None,
+    address: str | None,
 ) -> list[Row]:
-    """The rows of a key or an address, each with the position of its cohort, earliest first."""
+    """The rows of some keys or an address, each with the position of its cohort, earliest first."""
     theirs = SQL("true")
     if address is not None:
         theirs = bind("lower(btrim(c.email::text)) = lower(%(address)s)", address=address)
@@ -49,7 +48,7 @@ def rows_of_person(
             position=position,
             email=SQL("NULL::text" if lists is None else "btrim(c.email::text)"),
             suppression=None if lists is None else suppression_reason(lists_of(lists)),
-            rows=cohort.rows(None if key is None else [key]),
+            rows=cohort.rows(keys),
             theirs=theirs,
         )
         for position, cohort in enumerate(cohorts)
