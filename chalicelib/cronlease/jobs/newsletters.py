@@ -5,6 +5,8 @@ from cronlease import Context, Message, Row, mail
 
 def _render(row: Row, context: Context) -> Message:
     [issue] = context.query("SELECT * FROM newsletters WHERE id = %(id)s", id=row["period"])
+    if issue["html"] and "<html" not in issue["html"].lower():
+        return context.render("newsletter", **issue)  # a fragment goes inside the layout
     return Message(issue["subject"], issue["text"], issue["html"])
 
 
