@@ -172,10 +172,17 @@ def test_another_stages_event_settles_nothing(cron, post, event):
 
 def test_an_erased_address_is_suppressed_without_being_written_back(cron, post, event):
     cron.sql("UPDATE cronlease.items SET email = NULL, payload = NULL")
+    post(event("unsubscribed", user_variables="too large to keep"))
     post(event("permanent_fail"))
     post(event("complained", user_variables={}))
-    assert len(suppressions(cron)) == 2
+    assert len(suppressions(cron)) == 3
     assert "user1" not in str(all_rows(cron))
+
+
+def test_a_bounce_of_the_hosts_own_mail_suppresses_its_address(cron, post, event):
+    post(event("permanent_fail", recipient="Other@example.com", user_variables={"order": "7"}))
+    assert suppressions(cron) == [("other@example.com", "*", "bounced")]
+    assert item(cron)["state"] == "unknown"
 
 
 def test_an_alerts_bounce_suppresses_nobody(cron, clock, inbox, post, event):

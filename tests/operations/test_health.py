@@ -210,6 +210,7 @@ def test_a_handler_that_is_gone_shows_until_its_job_is_deleted(cron):
     cron.add(sql("old", cron="* * * * *", published=True, statement="SELECT 1"))
     cron.add(sql("unused", statement="SELECT 1"))
     cron.tick()
+    cron.sql("DELETE FROM cronlease.runs")  # its items alone are enough, as after an import
     engine = build_engine(cron.environment)
     assert [(p.code, p.job) for p in check_health(engine).problems] == [("handler_gone", "old")]
     edits.act(engine, "old", "delete", origin="test")

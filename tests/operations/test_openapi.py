@@ -33,7 +33,7 @@ def test_real_answers_match_it(cron, inbox, api, document):
         operation = document["paths"][path or url.partition("?")[0]][method.lower()]
         content = operation["responses"][str(status)]["content"]
         media = answer.headers["Content-Type"].partition(";")[0]
-        schema = content.get(media) or content["*/*"]
+        schema = content[media]
         if media == "application/json":
             validator = Draft202012Validator(
                 schema["schema"] | {"components": document["components"]}

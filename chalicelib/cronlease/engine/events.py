@@ -79,6 +79,7 @@ def receive_event(engine: Engine, body: Mapping[str, Any]) -> str:
         message_id=message_id if storable else None,
         recipient=None if problem else recipient,
         suppress=suppress,
+        foreign=not ref and not _text(data, "user-variables"),
     )
 
 

@@ -47,7 +47,7 @@ def job_problems(job: Job, troubles: Troubles, tick: Cron) -> Iterator[Problem]:
         # One cause at a time: a job that fails to seed is also overdue, for instance.
         problem = _stranded(job) or _failing(job, troubles) or _overdue(job, tick)
     else:
-        problem = _handler_gone(job)
+        problem = _handler_gone(job, troubles)
     if problem:
         yield problem
 
@@ -87,9 +87,9 @@ def _lost_items(name: str, troubles: Troubles) -> Iterator[Problem]:
             yield Problem(code, name, f"{counted(count)} {items} of {name} {what}.", fix)
 
 
-def _handler_gone(job: Job) -> Problem | None:
+def _handler_gone(job: Job, troubles: Troubles) -> Problem | None:
     row = job.row
-    if not (job.active or row.waiting_since or row.last_success_at or row.last_failure_at):
+    if not (job.active or row.waiting_since or row.last_run_at or troubles.has_history):
         return None
     return Problem(
         "handler_gone",

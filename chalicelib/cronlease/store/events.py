@@ -11,7 +11,8 @@ from cronlease.store.suppressions import ALL_LISTS
 DELIVERIES = ("accepted", "delayed", "delivered", "undelivered", "bounced", "complained")
 
 # Clearing the token makes the sender's own late answer change nothing.
-# An address is written only if the ledger holds it anyway, or nothing suggests it was erased.
+# An address is written only if the ledger holds it anyway, or the mail was not ours and nothing
+# suggests that the person was forgotten.
 _RECORD = """
     WITH fresh AS (
         INSERT INTO cronlease.webhook_tokens VALUES (%(digest)s, %(signed_at)s)
@@ -38,7 +39,7 @@ _RECORD = """
             WHEN EXISTS (SELECT FROM cronlease.items
                          WHERE cronlease.address_digest(email) = person.digest
                            AND email IS NOT NULL)
-              OR %(item_id)s::bigint IS NULL AND NOT EXISTS (
+              OR %(foreign)s AND NOT EXISTS (
                      SELECT FROM cronlease.suppressions s
                      WHERE s.digest = person.digest AND s.address IS NULL)
             THEN lower(address) END
@@ -60,6 +61,7 @@ def record_event(
     message_id: str | None,
     recipient: str | None,
     suppress: str | None,
+    foreign: bool,
 ) -> str:
     """Returns `recorded`, `ignored` or `replayed`."""
     statement = bind(
@@ -73,6 +75,7 @@ def record_event(
         message_id=message_id,
         recipient=recipient,
         suppress=suppress,
+        foreign=foreign,
         all_lists=ALL_LISTS,
     )
     [[row]] = session.run(BY_INDEX, statement)

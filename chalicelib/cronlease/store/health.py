@@ -19,6 +19,7 @@ class Troubles(NamedTuple):
     unknown: int = 0
     newly_unknown: int = 0
     mail_is_held_up: bool = False
+    has_history: bool = False
     last_status: str | None = None
 
 
@@ -40,6 +41,9 @@ _TROUBLES = """
                WHERE job_id = jobs.id AND available_at <= %(held_since)s + interval '2 hours'
                  AND state = 'failed' AND seeded_at <= %(held_since)s
            ) ELSE false END AS mail_is_held_up,
+           (SELECT true FROM cronlease.items
+            WHERE job_id = jobs.id AND outcome IS NOT NULL AND NOT pruned
+            ORDER BY outcome, finished_at LIMIT 1) IS NOT NULL AS has_history,
            (SELECT status FROM cronlease.runs WHERE job_id = jobs.id AND finished_at IS NOT NULL
             ORDER BY started_at DESC, id DESC LIMIT 1) AS last_status
     FROM (

@@ -1,6 +1,6 @@
 """The API's description in OpenAPI 3.1. A test holds it to the routes and to their answers."""
 
-from cronlease.web.openapi_schemas import SCHEMAS, TEXT, TIME, Schema, ref
+from cronlease.web.openapi_schemas import AS_OF, SCHEMAS, TEXT, Schema, ref
 
 _SECRET: list[Schema] = [{"cronSecret": []}]
 _NO_SECRET = "The x-cron-secret header is missing or wrong"
@@ -46,22 +46,20 @@ def _jobs() -> Schema:
 
 
 def _tick() -> Schema:
-    # A call that is refused before the tick begins has a plain report.
-    body = {"oneOf": [ref("TickReport"), ref("Report")]}
-    return _callable("tick", "List the due jobs, or start them", body, _NOT_ALLOWED)
+    return _callable("tick", "List the due jobs, or start them", _NOT_ALLOWED)
 
 
 def _job() -> Schema:
     summary, missing = "Count what a job would claim, or run it", "There is no such job"
-    item = _callable("callJob", summary, ref("Report"), f"{missing}. Or: {_NOT_ALLOWED}")
-    name = {"type": "string", "pattern": "^[a-z][a-z0-9]*(-[a-z0-9]+)*$", "maxLength": 40}
+    item = _callable("callJob", summary, f"{missing}. Or: {_NOT_ALLOWED}")
+    name: Schema = {"type": "string", "pattern": "^[a-z][a-z0-9]*(-[a-z0-9]+)*$", "maxLength": 40}
     item["parameters"].append(_in_path("job", name) | {"example": "system-heartbeat"})
     return item
 
 
-def _callable(name: str, summary: str, body: Schema, not_found: str) -> Schema:
+def _callable(name: str, summary: str, not_found: str) -> Schema:
     answers = _answers(
-        body,
+        ref("Report"),
         {
             200: "The preview or run took place, even if `ok` is false",
             400: "The body is not a JSON object, or as_of is malformed or on a live call",
@@ -78,7 +76,7 @@ def _callable(name: str, summary: str, body: Schema, not_found: str) -> Schema:
     item["post"] = item["get"] | {"operationId": f"{name}ByPost", "requestBody": request}
     item["parameters"] = [
         {"name": "dry_run", "in": "query", "schema": TEXT, "description": "Live only if 0"},
-        {"name": "as_of", "in": "query", "schema": TIME, "description": "Previews that moment"},
+        {"name": "as_of", "in": "query", "schema": AS_OF, "description": "Previews that moment"},
     ]
     return item
 
@@ -128,9 +126,10 @@ def _events() -> Schema:
 
 def _export() -> Schema:
     location = {"Location": {"required": True, "schema": TEXT}}
-    errors = {404: "The link is not valid", 410: "The export has expired", 503: _NOT_READY}
+    gone = {404: "The link is not valid", 410: "The export has expired"}
     answers = {
-        **_answers({}, {200: "The file", **errors}, "*/*"),
+        **_answers({}, {200: "The file"}, "application/octet-stream"),
+        **_answers(TEXT, gone | {500: _QUERY_FAILED, 503: _NOT_READY}, "text/plain"),
         "302": {"description": "A short-lived link to the file", "headers": location},
     }
     get = _readable("downloadExport", "Download an export", answers, [])["get"]

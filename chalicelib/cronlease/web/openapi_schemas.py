@@ -6,6 +6,9 @@ Schema = dict[str, Any]
 
 TEXT: Schema = {"type": "string"}
 TIME: Schema = {"type": "string", "format": "date-time"}
+_YEARS = "(197[1-9]|19[89][0-9]|2[0-9]{3})"
+_OFFSETS = "([Zz]|[+-](0[0-9]|1[0-3]):[0-9]{2}|[+]14:00)"
+AS_OF = TIME | {"pattern": f"^{_YEARS}-.*{_OFFSETS}$"}
 _FLAG: Schema = {"type": "boolean"}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
 _STATE: Schema = {"enum": ["published", "unpublished", "paused"]}
@@ -53,6 +56,10 @@ _REPORT = {
     "status": _said(TEXT, "How it ended, such as finished, already_running, breaker or continuing"),
     "warnings": _list(TEXT),
 }
+_OF_A_TICK = {
+    "due": _said(_list(TEXT), "Only from a tick: the jobs that are due"),
+    "started": _said(_list(TEXT), "Only from a tick: the jobs that it started"),
+}
 _VERDICT = {"ok": _FLAG, "status": {"enum": ["healthy", "unhealthy"]}}
 
 SCHEMAS = {
@@ -60,11 +67,10 @@ SCHEMAS = {
     "Call": _at_least(
         {
             "dry_run": {"description": 'Live only if 0, "0" or false; all else is a dry run'},
-            "as_of": _said(_or_null(TIME), "Previews another moment; refused on a live call"),
+            "as_of": _said({"anyOf": [AS_OF, {"type": "null"}]}, "Only on a dry run"),
         }
     ),
-    "Report": _exactly(**_REPORT),
-    "TickReport": _exactly(**_REPORT, due=_list(TEXT), started=_list(TEXT)),
+    "Report": _exactly(**_REPORT, **_OF_A_TICK) | {"required": list(_REPORT)},
     "Jobs": _exactly(ok={"const": True}, jobs=_list(ref("Job"))),
     "Job": _exactly(
         name=TEXT,
@@ -111,8 +117,8 @@ SCHEMAS = {
         {
             "signature": _at_least(
                 {
-                    "timestamp": {"type": ["string", "integer"], "pattern": "^[0-9]{10}$"},
-                    "token": TEXT | {"minLength": 1},
+                    "timestamp": TEXT | {"pattern": "^[0-9]{10}$"},
+                    "token": TEXT | {"pattern": "^[!-~]+$"},
                     "signature": TEXT | {"pattern": "^[0-9a-fA-F]{64}$"},
                 },
                 "timestamp",
