@@ -75,3 +75,10 @@ def test_a_quote_in_an_address_is_not_sql(cron, inbox):
     cron.set(JOB, to="o'sample'--@example.com")
     cron.run(JOB)
     assert [mail.to for mail in inbox] == ["o'sample'--@example.com"]
+
+
+def test_a_weekly_and_a_monthly_job_both_report_when_their_slots_meet(cron, command):
+    for job, days in (("weekly", 7), ("monthly", 30)):
+        command("create", job, "--handler", JOB, "--set", "to=team@example.com")
+        cron.set(job, days=days)
+        assert cron.run(job).sent == 1

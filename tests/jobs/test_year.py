@@ -4,6 +4,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from cronlease import at, sql
 from cronlease.engine.tick import tick
 from cronlease.jobs.upkeep import UPKEEP
@@ -40,6 +42,7 @@ def tick_times(chance):
             yield START + timedelta(hours=8 * n, minutes=chance.randrange(40))
 
 
+@pytest.mark.slow
 def test_a_year_of_dropped_and_doubled_ticks_serves_each_local_day_once(cron):
     chance = random.Random(2026)
     cron.sql("CREATE TABLE served (user_id bigint, day date)")

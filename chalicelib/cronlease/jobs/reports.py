@@ -67,7 +67,8 @@ def with_reports(own: Mapping[str, str]) -> Handler:
             "days": Param(int, 7, "How far the report looks back", minimum=1, maximum=3660),
         },
         cohort="""
-            SELECT %(report)s || ' ' || lower(email) AS key, email FROM unnest(%(to)s::text[]) email
+            SELECT concat_ws(' ', %(report)s, %(days)s, lower(email)) AS key, email
+            FROM unnest(%(to)s::text[]) email
         """,
         each_slot=True,
         render=partial(_render, queries),
