@@ -13,8 +13,8 @@ Function:
   VpcConfig:
     Fn::If:
       - InVpc
-      - SubnetIds: { Fn::Split: [",", Ref: SubnetIds] }
-        SecurityGroupIds: { Fn::Split: [",", Ref: SecurityGroupIds] }
+      - SubnetIds: { Ref: SubnetIds }
+        SecurityGroupIds: { Ref: SecurityGroupIds }
       - Ref: AWS::NoValue
 
 # The ledger decides what is tried again, so the platform retries nothing.

@@ -11,11 +11,11 @@ Parameters:
     Description: The full ARN of the Secrets Manager secret that holds the settings as JSON
     AllowedPattern: "arn:.+:secretsmanager:.+"
   SubnetIds:
-    Type: String
+    Type: CommaDelimitedList
     Default: ""
     Description: Private subnets with a NAT gateway, separated by commas; empty for no VPC
   SecurityGroupIds:
-    Type: String
+    Type: CommaDelimitedList
     Default: ""
     Description: Security groups that may reach the database, separated by commas
   LogDays:
@@ -30,7 +30,7 @@ Parameters:
 
 Conditions:
   InVpc:
-    Fn::Not: [Fn::Equals: [Ref: SubnetIds, ""]]
+    Fn::Not: [Fn::Equals: [Fn::Join: ["", Ref: SubnetIds], ""]]
 
 Resources:
   RestAPI:

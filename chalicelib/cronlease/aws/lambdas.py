@@ -10,7 +10,7 @@ from cronlease.aws import telemetry
 from cronlease.aws.names import OPERATOR
 from cronlease.aws.runtime import Runtime
 from cronlease.engine import runner
-from cronlease.engine.core import Engine, Invocation, Launch, means_live
+from cronlease.engine.core import Engine, Launch, means_live
 from cronlease.engine.report import Report
 from cronlease.errors import CronleaseError, InvalidInput
 

@@ -10,6 +10,10 @@ def on_lambda() -> bool:
     return "AWS_LAMBDA_FUNCTION_NAME" in os.environ
 
 
+def host(service: str, region: str) -> str:
+    return f"{service}.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
+
+
 def stack_name(stage: str) -> str:
     return f"cronlease-{stage}"
 

@@ -26,6 +26,13 @@ MACHINES = {"arm64": "aarch64", "x86_64": "x86_64"}
 _LAMBDA_GLIBC = 34
 _LARGEST_UNPACKED = 250 * 2**20
 _RUN_CHALICE = "from chalice.cli import main; raise SystemExit(main())"
+# Chalice makes a client that it never uses, and botocore would go looking for credentials.
+_NO_ACCOUNT = {
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ACCESS_KEY_ID": "unused",
+    "AWS_SECRET_ACCESS_KEY": "unused",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 Progress = Callable[[str], None]
 
@@ -102,7 +109,8 @@ def _run_chalice(project: Path, task: Path, stage: str, settings: Mapping[str, s
     for name in ("app.py", ".chalice/config.json"):
         shutil.copyfile(PROJECT / name, project / name)
     inherited = {k: v for k, v in os.environ.items() if not k.endswith("_SCHEDULE_CRON")}
-    environment = {"AWS_DEFAULT_REGION": "us-east-1", **inherited, **settings}
+    environment = {k: v for k, v in {**inherited, **settings}.items() if not k.startswith("AWS_")}
+    environment |= _NO_ACCOUNT
     command = [sys.executable, "-B", "-c", _RUN_CHALICE, "package", "--stage", stage, "out"]
     _run("The app does not load from the files that were packaged", command, project, environment)
     shutil.unpack_archive(project / "out" / "deployment.zip", task)

@@ -31,7 +31,7 @@ class Runtime:
         with self._lock:
             # Wall time, since the monotonic clock may stand still while a function is frozen.
             recent = abs(time.time() - self._read_at) < REFRESH_SECONDS
-            if self._engine and recent and not fresh:
+            if self._engine and recent and not fresh and "CRON_SECRET_ID" in os.environ:
                 return self._engine
             self._read_at = time.time()
             try:

@@ -10,6 +10,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
 
+from cronlease.aws.names import host
 from cronlease.errors import CronleaseError
 
 _SERVICE = "secretsmanager"
@@ -19,11 +20,10 @@ _TIMEOUT_SECONDS = 5
 def get_secret_value(secret_id: str) -> dict[str, Any]:
     """Secrets Manager's GetSecretValue, with the credentials that Lambda gives its functions."""
     region = os.environ["AWS_REGION"]
-    suffix = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
     endpoint = urlsplit(
         os.environ.get("AWS_ENDPOINT_URL_SECRETS_MANAGER")
         or os.environ.get("AWS_ENDPOINT_URL")
-        or f"https://{_SERVICE}.{region}.{suffix}"
+        or f"https://{host(_SERVICE, region)}"
     )
     body = json.dumps({"SecretId": secret_id}).encode()
     headers = {

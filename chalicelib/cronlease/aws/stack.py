@@ -9,7 +9,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from cronlease.aws.clients import client, error_code, explained
-from cronlease.aws.names import stack_name
+from cronlease.aws.names import host, stack_name
 from cronlease.aws.packaging import Package, Progress
 from cronlease.aws.template import FUNCTION
 from cronlease.errors import CronleaseError
@@ -55,7 +55,8 @@ class Stack:
                 except ClientError as error:
                     if "No updates" not in str(error):
                         raise
-                    return progress("The stack is up to date")
+                    progress("The stack is up to date")
+                    return
             else:
                 # A stack whose creation was only rolled back could never be updated.
                 self.id = self._client.create_stack(**request, OnFailure="DELETE")["StackId"]
@@ -86,7 +87,8 @@ class Stack:
         for resource in template["Resources"].values():
             if resource["Type"] == FUNCTION:
                 resource["Properties"]["CodeUri"] = code
-        return f"{s3.meta.endpoint_url}/{bucket}/{put(json.dumps(template).encode(), '.json')}"
+        key = put(json.dumps(template).encode(), ".json")
+        return f"https://{bucket}.{host('s3', self.region)}/{key}"
 
     def _follow(self, seen: set[str], progress: Progress) -> None:
         causes = []

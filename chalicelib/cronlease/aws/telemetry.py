@@ -19,6 +19,7 @@ from cronlease.errors import NotFound
 from cronlease.settings import Settings
 
 OUTCOMES = ("Sent", "Done", "Skipped", "Failed", "Unknown", "Deferred")
+_SERVICE = "cronlease.aws"
 _IN_SECONDS = ("Duration", "Lateness")
 
 _settings = Settings({})
@@ -99,8 +100,9 @@ class _Stdout(logging.Handler):
 
 @cache
 def _logger() -> Logger:
+    logging.getLogger(_SERVICE).propagate = False  # or an adopted parent would repeat each line
     return Logger(
-        service="cronlease.aws",
+        service=_SERVICE,
         level="INFO",
         logger_handler=_Stdout(),
         json_serializer=lambda record: json.dumps(scrubbed(record)),

@@ -1,7 +1,9 @@
 """`package` and `deploy`."""
 
 import os
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +41,11 @@ def package(folder: Path, stage: str, architecture: str, python: str | None, as_
     from cronlease.aws.secrets import environment
 
     target = packaging.Target(stage.strip().lower(), architecture, python)
-    built = packaging.package(folder, target, environment(), _progress)
+    with redirect_stdout(sys.stderr):  # what a team's file prints must not mix with the report
+        built = packaging.package(folder, target, environment(), _progress)
     if as_json:
-        return print_json(built._asdict())
+        print_json(built._asdict())
+        return
     click.echo(f"{built.zip}  {built.zip.stat().st_size / 2**20:.0f} MB, {built.runtime}")
     click.echo(f"{built.template}  {len(built.handlers)} handlers")
 
@@ -95,9 +99,11 @@ def deploy(
     parameters = {name: str(value) for name, value in given.items() if value is not None}
     target = Target(stage.strip().lower(), architecture, python)
     choices = deploying.Choices(parameters, names, drop_own_handlers)
-    done = deploying.deploy(target, choices, os.environ, _progress)
+    with redirect_stdout(sys.stderr):
+        done = deploying.deploy(target, choices, os.environ, _progress)
     if as_json:
-        return print_json(done._asdict())
+        print_json(done._asdict())
+        return
     click.echo(f"\nURL        {done.url}\nDashboard  {done.dashboard}\nTry it     {done.try_it}")
     if done.to_do:
         click.echo("\nLeft to do:" + "".join(f"\n- {line}" for line in done.to_do))
