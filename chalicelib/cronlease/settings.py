@@ -11,6 +11,8 @@ from cronlease.errors import SettingsError
 MAILGUN = ("MAILGUN_API_KEY", "MAILGUN_DOMAIN", "MAIL_FROM")
 
 _ADDRESS = r"[^\s@<>,;]+@[^\s@<>,;]+"
+_SIZE = r"(?i)(\d{1,9}(?:\.\d+)?) *([MGT])i?B?"
+_UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
 _SHORTEST_REDACTED = 6  # blanking a shorter value would mangle ordinary words
 
 
@@ -60,6 +62,7 @@ _RULES = {
         _matches(r"postgres(ql)?://.*|\w+ *=.*"),
         True,
     ),
+    "DATABASE_SIZE_LIMIT": _Rule("a size such as 500 MB or 20 GB", _matches(_SIZE)),
     "CRON_SECRET": _LONG_SECRET,
     "CRON_SECRET_PREVIOUS": _LONG_SECRET,
     "CRON_ALLOWED_IPS": _Rule("addresses or ranges, such as 203.0.113.7, 192.0.2.0/24", _networks),
@@ -133,6 +136,11 @@ class Settings:
     def allowed_networks(self) -> list[IPv4Network | IPv6Network]:
         """Raises SettingsError if the list is malformed, so that a typo admits nobody."""
         return _networks(self.require("CRON_ALLOWED_IPS"))
+
+    @property
+    def database_size_limit(self) -> float | None:
+        size = re.fullmatch(_SIZE, self.get("DATABASE_SIZE_LIMIT"))
+        return float(size[1]) * _UNITS[size[2].upper()] if size else None
 
     def problems(self, *needed: str) -> list[str]:
         """What is malformed among all settings, and what is missing among the needed ones."""

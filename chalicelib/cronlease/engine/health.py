@@ -1,6 +1,5 @@
 """Health, worked out from the ledger at each request, so that a dead scheduler shows."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
@@ -16,14 +15,11 @@ from cronlease.store.database import READ_ONLY, host_settings
 from cronlease.store.health import Findings, Troubles
 from cronlease.store.jobs import record_change
 
-SIZE_LIMIT = "DATABASE_SIZE_LIMIT"
 NEWLY = timedelta(hours=1)  # an unknown item is final, so it is news only for a while
 BREAKER_PATIENCE = timedelta(minutes=10)
 
 _LONGEST_READ_SECONDS = 5
 _UPKEEP = ("system-heartbeat", "health-check", "jobs-sweep", "ledger-prune")
-_SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([MGT])i?B?", re.IGNORECASE)
-_UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
 _SETTINGS_FIX = "Correct the setting, then deploy or restart."
 
 
@@ -57,7 +53,8 @@ class Health:
 def check_health(engine: Engine) -> Health:
     """Writes nothing, and never raises a CronleaseError: whatever stops it is a problem."""
     health = Health()
-    size_limit = _check_settings(engine, health)
+    _check_settings(engine, health)
+    size_limit = engine.settings.database_size_limit
     try:
         roster, findings = _read(engine, with_size=size_limit is not None)
     except CronleaseError as error:
@@ -99,20 +96,13 @@ def acknowledge(engine: Engine, job: str | None = None, *, origin: str) -> list[
     return names
 
 
-def _check_settings(engine: Engine, health: Health) -> float | None:
-    """Notes malformed settings as one problem. Returns the size limit in bytes, if one is set."""
-    faults: list[str] = []
+def _check_settings(engine: Engine, health: Health) -> None:
+    """Notes all malformed settings as one problem."""
     try:
         engine.check_settings("DATABASE_URL")
     except SettingsError as error:
-        faults += error.problems
-    size = _SIZE.fullmatch(engine.settings.get(SIZE_LIMIT))
-    if engine.settings.get(SIZE_LIMIT) and not size:
-        faults.append(f"{SIZE_LIMIT} is not usable. Set it to a size such as 500 MB or 20 GB.")
-    if faults:
-        message = engine.settings.redact(" ".join(faults))
+        message = engine.settings.redact(" ".join(error.problems))
         health.problems.append(Problem("settings", None, message, _SETTINGS_FIX))
-    return float(size[1]) * _UNITS[size[2].upper()] if size else None
 
 
 def _read(engine: Engine, *, with_size: bool) -> tuple[Roster, Findings]:
@@ -151,7 +141,7 @@ def _ledger_problems(
         yield Problem("breaker", None, f"{message} {ledger.breaker_reason}", fix)
     if size and size_limit is not None and size > size_limit:
         message = f"The database holds {size / 2**20:,.0f} MB, over {size_limit / 2**20:,.0f} MB."
-        yield Problem("size", None, message, f"Free some space, or raise {SIZE_LIMIT}.")
+        yield Problem("size", None, message, "Free some space, or raise DATABASE_SIZE_LIMIT.")
 
 
 def _job_as_dict(job: Job, troubles: Troubles, problems: list[Problem]) -> dict[str, object]:

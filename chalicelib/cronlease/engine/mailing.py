@@ -7,11 +7,11 @@ from itertools import islice, takewhile
 from cronlease.engine.composing import compose, list_of, values_for
 from cronlease.engine.context import Context
 from cronlease.engine.crew import Task, TimedOut
+from cronlease.engine.mailgun_client import open_mailgun
 from cronlease.engine.shift import Shift
 from cronlease.engine.tokens import Tokens
-from cronlease.engine.unsubscribing import UNSUBSCRIBE_PATH
 from cronlease.errors import CronleaseError
-from cronlease.mailer.mailgun import Mailgun
+from cronlease.mailer.mailgun import LARGEST_BATCH
 from cronlease.mailer.message import Message, Outcome, Recipient, Verdict, address_problem
 from cronlease.store import ledger as stored
 from cronlease.store.claims import Item
@@ -19,7 +19,6 @@ from cronlease.store.database import Row
 from cronlease.store.ledger import Ledger
 from cronlease.store.outcomes import Ending, Result
 
-_LARGEST_BATCH = 1000
 _PROBATION_BATCH = 10
 _BATCHES_IN_FLIGHT = 4
 _RENDERING_SECONDS = 5
@@ -43,20 +42,12 @@ class Mailing:
         self._stage = settings.stage
         self._has_public_url = bool(settings.url("PUBLIC_URL"))
         self._breaker_open = ledger.breaker_since is not None
-        self._mailgun = Mailgun(
-            base_url=settings.url("MAILGUN_BASE_URL") or "https://api.mailgun.net",
-            api_key=settings.require("MAILGUN_API_KEY"),
-            domain=settings.require("MAILGUN_DOMAIN"),
-            sender=settings.require("MAIL_FROM"),
-            unsubscribe_base=settings.url("PUBLIC_URL") + UNSUBSCRIBE_PATH,
-            redirect_to=settings.get("MAIL_REDIRECT_TO") or None,
-            timeout=shift.timeout,
-        )
+        self._mailgun = open_mailgun(settings, shift.timeout)
         self.timeout = shift.timeout + _RENDERING_SECONDS
         # Both grow with each accepted request, so an outage costs one user and not many.
         self._senders = 1
         self._batch_size = 1
-        self._largest_batch = _LARGEST_BATCH if self._handler.batch else 1
+        self._largest_batch = LARGEST_BATCH if self._handler.batch else 1
         self._taken_as_batch = False
         self._last_shared: tuple[Row, Message] | None = None
 
@@ -78,7 +69,7 @@ class Mailing:
 
     def take(self, waiting: deque[Item], in_flight: int) -> list[Item]:
         head = waiting[0]
-        size = min(self._batch_size, self._largest_batch, head.batch_limit or _LARGEST_BATCH)
+        size = min(self._batch_size, self._largest_batch, head.batch_limit or LARGEST_BATCH)
         self._taken_as_batch = size > 1
         if size == 1:
             count = min(len(waiting), self._senders - in_flight, head.batch_limit or len(waiting))
@@ -162,7 +153,7 @@ class Mailing:
         if not message.batchable or 2 * sent <= admitted:
             self._batch_size = sent  # these rows do not share a message, so stop offering many
         else:
-            self._batch_size = min(max(self._batch_size, 2 * sent), _LARGEST_BATCH)
+            self._batch_size = min(max(self._batch_size, 2 * sent), LARGEST_BATCH)
 
     def _results(self, items: list[Item], outcome: Outcome) -> list[Result]:
         ending = _ENDINGS[outcome.verdict]
