@@ -116,7 +116,7 @@ class Mailing:
                 else Result(item, Ending.UNTRIED)
                 for item, row in admitted
             ]
-        room = len(admitted) if message.batchable else 1
+        room = len(admitted) if handler.batch and message.batchable else 1
         items: list[Item] = []
         results, recipients, addresses = [], [], set()
         for item, row in admitted:
@@ -150,7 +150,7 @@ class Mailing:
 
     def _open_up(self, message: Message, sent: int, admitted: int) -> None:
         self._senders = min(self._senders + 1, self._shift.limits.concurrency)
-        if not message.batchable or 2 * sent <= admitted:
+        if not (self._handler.batch and message.batchable) or 2 * sent <= admitted:
             self._batch_size = sent  # these rows do not share a message, so stop offering many
         else:
             self._batch_size = min(max(self._batch_size, 2 * sent), LARGEST_BATCH)

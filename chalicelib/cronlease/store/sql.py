@@ -9,11 +9,13 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from psycopg import sql as psycopg_sql
+from psycopg.adapt import Transformer
 
 from cronlease.errors import QueryError, did_you_mean
 
 UNDEFINED_PARAMETER = "42P02"
+
+_QUOTER = Transformer()  # kept, since making one costs more than quoting a value
 
 # Quoted text and comments are matched first: a value put inside one could break out of it.
 _TOKEN = re.compile(
@@ -60,7 +62,9 @@ def literal(value: object) -> SQL:
         return SQL(literal(json.dumps(dict(value), default=str, ensure_ascii=False)) + "::jsonb")
     if isinstance(value, str) and "\0" in value:
         raise QueryError("PostgreSQL cannot store text with a NUL character; remove it.", "22021")
-    return SQL(psycopg_sql.quote(list(value) if isinstance(value, tuple) else value))
+    if value is None:
+        return SQL("NULL")
+    return SQL(_QUOTER.as_literal(list(value) if isinstance(value, tuple) else value).decode())
 
 
 def identifier(*parts: str) -> SQL:
