@@ -55,7 +55,7 @@ Resources:
       ManagedPolicyArns:
         Fn::If:
           - InVpc
-          - - Fn::Sub: arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess
+          - - Fn::Sub: arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole
           - Ref: AWS::NoValue
 
   Logs:

@@ -28,6 +28,7 @@ class Runtime:
         self._lock = threading.Lock()  # `chalice local` serves from threads
 
     def engine(self, *, fresh: bool = False) -> Engine:
+        telemetry.prepare()
         with self._lock:
             # Wall time, since the monotonic clock may stand still while a function is frozen.
             recent = abs(time.time() - self._read_at) < REFRESH_SECONDS

@@ -4,25 +4,31 @@ import json
 import logging
 import os
 import re
+import threading
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
-
-from aws_lambda_powertools import Logger
-from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import (
-    AmazonCloudWatchEMFProvider,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from cronlease.aws.names import NAMESPACE
 from cronlease.engine.report import Report
 from cronlease.errors import NotFound
 from cronlease.settings import Settings
 
+if TYPE_CHECKING:
+    from aws_lambda_powertools import Logger
+
 OUTCOMES = ("Sent", "Done", "Skipped", "Failed", "Unknown", "Deferred")
 _SERVICE = "cronlease.aws"
 _IN_SECONDS = ("Duration", "Lateness")
 
 _settings = Settings({})
+
+
+@cache
+def prepare() -> None:
+    """Imports Powertools while a cold function waits for its secret and its database."""
+    threading.Thread(target=import_module, args=("aws_lambda_powertools",)).start()
 
 
 def keep_out(settings: Settings) -> None:
@@ -78,16 +84,18 @@ def scrubbed(value: Any) -> Any:
 def _write(
     message: str, ok: bool, fields: dict[str, object], metrics: dict[str, float], job: str = ""
 ) -> None:
-    stage = os.environ.get("CRON_STAGE", "local")
+    logger, stage = _logger(), os.environ.get("CRON_STAGE", "local")
     if metrics:
-        embedded = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
+        from aws_lambda_powertools.metrics.provider.cloudwatch_emf import cloudwatch
+
+        embedded = cloudwatch.AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
         embedded.add_dimension("stage", stage)
         if job:
             embedded.add_dimensions(stage=stage, job=job)
         for name, value in metrics.items():
             embedded.add_metric(name, "Seconds" if name in _IN_SECONDS else "Count", value)
         fields = {**fields, **embedded.serialize_metric_set()}
-    write = _logger().info if ok else _logger().error
+    write = logger.info if ok else logger.error
     write(message, extra={"stage": stage, **fields})
 
 
@@ -99,7 +107,9 @@ class _Stdout(logging.Handler):
 
 
 @cache
-def _logger() -> Logger:
+def _logger() -> "Logger":
+    from aws_lambda_powertools import Logger
+
     logging.getLogger(_SERVICE).propagate = False  # or an adopted parent would repeat each line
     return Logger(
         service=_SERVICE,
