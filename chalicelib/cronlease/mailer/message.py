@@ -11,15 +11,15 @@ from cronlease.errors import InvalidInput
 # Stands for the recipient's own link. Random, so that text from a user cannot contain it.
 UNSUBSCRIBE_URL = f"https://unsubscribe.invalid/{os.urandom(16).hex()}"
 
+# Patterns are left for `re` to compile on first use, which an idle run never pays for.
 _CONTROLS = r"\x00-\x1f\x7f-\x9f\u2028\u2029"
-_LINE_BREAKS = re.compile(rf"[{_CONTROLS}]+")
-_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)
-_PLACEHOLDER = re.compile("%recipient", re.IGNORECASE)
+_LINE_BREAKS = rf"[{_CONTROLS}]+"
+_MEDIA_TYPE = r"(?a)[\w.+-]+/[\w.+-]+(;[ -~]*)?"
 
 
 def one_line(text: str) -> str:
     """The text with each run of line breaks and other control characters as one space."""
-    return _LINE_BREAKS.sub(" ", text).strip()
+    return re.sub(_LINE_BREAKS, " ", text).strip()
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Attachment:
             raise InvalidInput("an attachment needs a name", "filename")
         if not isinstance(self.content, bytes):
             raise InvalidInput("must be bytes; call .encode() on text", "content")
-        if not _MEDIA_TYPE.fullmatch(self.content_type):
+        if not re.fullmatch(_MEDIA_TYPE, self.content_type):
             raise InvalidInput(
                 f"{self.content_type!r} is not a media type such as text/csv", "content_type"
             )
@@ -57,14 +57,14 @@ class Message:
             raise InvalidInput("the unsubscribe link belongs in the body", "subject")
         if not any(part and not part.isspace() for part in (self.text, self.html)):
             raise InvalidInput("a message needs a body: give it text, html or both")
-        if self.reply_to and _LINE_BREAKS.search(self.reply_to):
+        if self.reply_to and re.search(_LINE_BREAKS, self.reply_to):
             raise InvalidInput("must be on one line", "reply_to")
 
     @property
     def batchable(self) -> bool:
         """False if Mailgun, in a batch, might take some of the text for a placeholder."""
         parts = (self.subject, self.text, self.html, self.reply_to)
-        return not any(part and _PLACEHOLDER.search(part) for part in parts)
+        return not any(part and "%recipient" in part.lower() for part in parts)
 
 
 class Recipient(NamedTuple):
@@ -90,10 +90,8 @@ class Outcome(NamedTuple):
     detail: str
 
 
-_BODY_END = re.compile(r"</body\s*>", re.IGNORECASE)
-_UNSUBSCRIBE_ANCHOR = re.compile(
-    rf"<a\s[^<>]*{re.escape(UNSUBSCRIBE_URL)}[^<>]*>.*?</a\s*>", re.IGNORECASE | re.DOTALL
-)
+_BODY_END = r"(?i)</body\s*>"
+_UNSUBSCRIBE_ANCHOR = rf"(?is)<a\s[^<>]*{re.escape(UNSUBSCRIBE_URL)}[^<>]*>.*?</a\s*>"
 _HTML_ESCAPES = str.maketrans({"&": "&amp;", '"': "&#34;", "'": "&#39;", "<": "&lt;", ">": "&gt;"})
 _HTML_FOOTER = (
     '<p style="margin:24px 0;text-align:center;font:13px/20px Helvetica,Arial,sans-serif">'
@@ -120,10 +118,10 @@ def _html_with_link(html: str, url: str | None) -> str:
     if UNSUBSCRIBE_URL not in html:
         if not url:
             return html
-        end = max((tag.start() for tag in _BODY_END.finditer(html)), default=len(html))
+        end = max((tag.start() for tag in re.finditer(_BODY_END, html)), default=len(html))
         html = html[:end] + _HTML_FOOTER + html[end:]
     if not url:
-        return _UNSUBSCRIBE_ANCHOR.sub("", html).replace(UNSUBSCRIBE_URL, "")
+        return re.sub(_UNSUBSCRIBE_ANCHOR, "", html).replace(UNSUBSCRIBE_URL, "")
     return html.replace(UNSUBSCRIBE_URL, url.translate(_HTML_ESCAPES))
 
 
@@ -131,8 +129,7 @@ _LONGEST_ADDRESS = 254
 _INVISIBLE = rf"{_CONTROLS}\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff\ud800-\udfff"
 _NEVER = rf'\s{_INVISIBLE}@,;:<>()\[\]\\"'
 _LABEL = rf"[^{_NEVER}.!#$%&'*+/=?^`{{|}}~]+"
-_MAILBOX = re.compile(rf"[^{_NEVER}]{{1,64}}@{_LABEL}(?:\.{_LABEL})+")
-# Only consulted for an address that is already known to be bad, so compiled on first use.
+_MAILBOX = rf"[^{_NEVER}]{{1,64}}@{_LABEL}(?:\.{_LABEL})+"
 _ADDRESS_FAULTS = (
     (r"\A\Z", "is empty"),
     (r"[\r\n]", "holds a line break"),
@@ -153,7 +150,7 @@ def address_problem(address: str) -> str | None:
     """Why an already trimmed string is not exactly one bare mailbox. Never repeats the string."""
     if len(address) > _LONGEST_ADDRESS:
         return f"the address is longer than {_LONGEST_ADDRESS} characters"
-    if _MAILBOX.fullmatch(address) and "=?" not in address:
+    if re.fullmatch(_MAILBOX, address) and "=?" not in address:
         return None
     faults = (fault for pattern, fault in _ADDRESS_FAULTS if re.search(pattern, address))
     return f"the address {next(faults, 'has no valid domain')}"
