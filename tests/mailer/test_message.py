@@ -109,4 +109,4 @@ def test_anything_but_one_bare_mailbox_gets_a_reason_without_the_address(address
 def test_importing_messages_loads_nothing_heavy():
     script = "import sys, cronlease.mailer.message; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"requests", "jinja2", "email"} & set(loaded)
+    assert not {"requests", "jinja2", "boto3"} & set(loaded)
