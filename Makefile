@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench soak
 
 demo: .venv/.runtime
 	@$(BIN)/cronlease demo
@@ -15,6 +15,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/.dev .venv-peers/.installed
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/.dev
+	CRONLEASE_SOAK=1 $(BIN)/pytest -s tests/trials
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cronlease needs Python 3.11 or later. Run: make PYTHON=python3.12")'
 	@$(PYTHON) -m venv .venv
@@ -27,3 +33,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ .venv/.runtime
+
+.venv-peers/.installed: benchmarks/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@

@@ -1,0 +1,1 @@
+"""cronlease beside its peers. `python -m benchmarks --help` lists the rows."""

@@ -1,0 +1,1 @@
+"""Programs that each do one piece of work, in a process of their own."""

@@ -1,0 +1,27 @@
+"""The CRON_JOBS file of the benchmarks. The other rows run shipped handlers."""
+
+from cronlease import at, call, sql
+
+
+def nothing(rows: object, context: object) -> None:
+    pass
+
+
+_ACCOUNTS = "SELECT id AS key FROM accounts"
+
+noop_sql = sql("noop-sql", cohort=_ACCOUNTS, function=nothing)
+noop_call = call("noop-call", cohort=_ACCOUNTS, function=nothing)
+credit = sql(
+    "credit",
+    cohort=_ACCOUNTS,
+    statement="UPDATE accounts SET credits = credits + 1 FROM batch WHERE id = batch.key",
+)
+morning = sql(
+    "morning",
+    cron="*/15 * * * *",
+    local=at("0 6 * * *", zones="people.timezone", changed_at="updated_at"),
+    cohort="""
+        SELECT p.id AS key, p.updated_at FROM people p JOIN due_zones z ON z.name = p.timezone
+    """,
+    function=nothing,
+)

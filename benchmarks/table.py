@@ -1,0 +1,110 @@
+"""The results as Markdown, with each goal judged, and the conditions under which they were taken."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from benchmarks.arena import Arena
+from benchmarks.processes import PEERS_PYTHON
+from benchmarks.racing import Result
+from benchmarks.rows import Row
+
+HEAD = "| Work | cronlease | Peak MB | Against | Ratio | Goal | Result |\n" + "|---" * 7 + "|"
+_SHARE_OF_CEILING = 0.9
+_COLD_GOAL = 1.25
+_PEER_VERSIONS = """
+from importlib.metadata import version
+names = "pgqueuer", "procrastinate", "asyncpg", "uvloop", "aiohttp"
+print(", ".join(f"{name} {version(name)}" for name in names))
+"""
+
+
+def lines(row: Row, results: list[Result]) -> Iterator[str]:
+    """One for each of cronlease's entries."""
+    others = [result for result in results if not result.entry.ours]
+    for ours in (result for result in results if result.entry.ours):
+        variant = "" if ours.entry.label == "cronlease" else f", {ours.entry.label}"
+        against = [
+            f"{other.entry.label} {_figure(row, other)}"
+            + (f" on {other.count:,}" if other.count != ours.count else "")
+            for other in others
+        ]
+        ratio, goal, met = _judge(row, ours, [other for other in others if other.entry.judged])
+        yield _line(
+            f"{row.title}: {ours.count:,}{variant}",
+            _figure(row, ours),
+            f"{max(sample.megabytes for sample in ours.samples):.0f}",
+            "; ".join(against),
+            ratio,
+            *((goal, _verdict(met)) if ours.entry.judged else ("", "")),
+        )
+
+
+def cold_lines(milliseconds: dict[str, float]) -> Iterator[str]:
+    bare = milliseconds["bare"]
+    titles = {"idle_run": "Cold idle run", "idle_run_with_secret": "Cold idle run, with a secret"}
+    for case, title in titles.items():
+        ratio = milliseconds[case] / bare
+        yield _line(
+            title,
+            f"{milliseconds[case]:.0f} ms",
+            "",
+            f"psycopg and one query {bare:.0f} ms",
+            f"{ratio:.2f}x its time",
+            f"at most {_COLD_GOAL}x",
+            _verdict(ratio <= _COLD_GOAL),
+        )
+
+
+def conditions(arena: Arena, *, with_peers: bool) -> list[str]:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    durability = ", ".join(f"{name} {arena.show(name)}" for name in ("fsync", "synchronous_commit"))
+    near, far = (arena.round_trip_milliseconds(far=far) for far in (False, True))
+    versions = [f"{name} {version(name)}" for name in ("cronlease", "psycopg")]
+    if with_peers:
+        asked = subprocess.check_output([PEERS_PYTHON, "-c", _PEER_VERSIONS], text=True)
+        versions.append(asked.strip())
+    return [
+        f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GB",
+        f"Python {platform.python_version()}, {', '.join(versions)}",
+        f"PostgreSQL {arena.show('server_version')}, {durability}",
+        f"A query's round trip: {near:.2f} ms, and {far:.2f} ms through the delay proxy",
+    ]
+
+
+def _judge(row: Row, ours: Result, rivals: list[Result]) -> tuple[str, str, bool | None]:
+    """The ratio, the goal, and whether it is met; None if that takes a rival who did not run."""
+    if row.unit == " twice":
+        return "", f"{row.goal:g}", max(ours.values) <= row.goal
+    ratios, goal, met = [], f"{row.goal:g}x", None
+    if rivals:
+        ratio = min(
+            ours.median / rival.median if row.unit == "/s" else rival.median / ours.median
+            for rival in rivals
+        )
+        ratios, met = [f"{ratio:.2f}x"], ratio >= row.goal
+    if row.ceiling:
+        share = ours.median / row.ceiling
+        ratios.append(f"{share:.1%} of the ceiling")
+        goal += f"; {_SHARE_OF_CEILING:.0%} of {row.ceiling:,.0f}/s"
+        met = share >= _SHARE_OF_CEILING and met
+    return "; ".join(ratios), goal, met
+
+
+def _figure(row: Row, result: Result) -> str:
+    figure = f"{result.median:,.0f}{row.unit}"
+    if len(result.samples) > 1:
+        figure += f" ({min(result.values):,.0f} to {max(result.values):,.0f})"
+    if missed := max(sample.never_mailed or 0 for sample in result.samples):
+        figure += f", up to {missed} unsent and marked `unknown`"
+    return figure
+
+
+def _verdict(met: bool | None) -> str:
+    return {True: "met", False: "**missed**", None: ""}[met]
+
+
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
