@@ -16,10 +16,11 @@ from cronlease.engine.core import Engine
 from cronlease.engine.roster import Roster
 from cronlease.engine.tick import tick_cron
 from cronlease.errors import QueryError, Unavailable
-from cronlease.local.demo import DEMO_SECRET, HARMLESS_SETTINGS, demo_world
+from cronlease.local.demo import DEMO_PASSWORD, DEMO_SECRET, HARMLESS_SETTINGS, demo_world
 from cronlease.local.gateway import Gateway
 from cronlease.local.processes import stop_on_signals
 from cronlease.local.server import serving, tick_until, wait_for
+from cronlease.web.admin import local_inboxes
 
 
 class _Log:
@@ -44,7 +45,8 @@ def serve(port: int, *, ticking: bool, demo: bool) -> None:
         gateway = stack.enter_context(Gateway(port))
         if demo:
             own = {name: os.environ[name] for name in HARMLESS_SETTINGS if os.environ.get(name)}
-            settings = stack.enter_context(demo_world(gateway.url, own)).environment
+            world = stack.enter_context(demo_world(gateway.url, own))
+            settings = world.environment
         else:
             settings = environment()
         engine = stack.enter_context(
@@ -55,6 +57,7 @@ def serve(port: int, *, ticking: bool, demo: bool) -> None:
         tick = f"tick: {tick_cron(engine).words.lower()}" if ticking else "no tick"
         click.echo(f"Serving on {gateway.url} ({tick}). Ctrl-C stops it.")
         if demo:
+            local_inboxes[engine] = world.mailgun.inbox
             _invite(gateway.url, settings)
         if ticking:
             tick_until(stop, engine, log.report)
@@ -77,10 +80,12 @@ def _warn_of_obstacles(engine: Engine) -> None:
 def _invite(url: str, settings: Mapping[str, str]) -> None:
     secret = DEMO_SECRET if settings["CRON_SECRET"] == DEMO_SECRET else "$CRON_SECRET"
     curl, job = f'curl -H "x-cron-secret: {secret}"', f"{url}/cron/stalled-signup-nudge"
+    password = DEMO_PASSWORD if settings["ADMIN_PASSWORD"] == DEMO_PASSWORD else "$ADMIN_PASSWORD"
     database = shlex.quote(settings["DATABASE_URL"])
     click.echo(
         f"""
-This is the demo: sample data and a local inbox, all gone when it stops. Try:
+This is the demo: sample data and a local inbox, all gone when it stops.
+Open {url}/admin and sign in with {password}, or try:
 
   {curl} {url}/cron
   {curl} {job}

@@ -18,6 +18,7 @@ from cronlease.store.sql import SQL
 from cronlease.wiring import build_engine
 
 DEMO_SECRET = "demo-secret-not-for-real-use"
+DEMO_PASSWORD = "demo-password"
 
 # Only these come from the caller's environment. A list of what to drop would miss the next setting
 # that reaches something real, and libpq, boto3 and requests all read variables of their own.
@@ -48,6 +49,7 @@ def demo_world(public_url: str, settings: Mapping[str, str] = {}) -> Iterator[De
         environment = {
             **system,
             "CRON_SECRET": DEMO_SECRET,
+            "ADMIN_PASSWORD": DEMO_PASSWORD,
             "CRON_STAGE": "demo",
             "APP_NAME": "Example",
             "AWS_EC2_METADATA_DISABLED": "true",

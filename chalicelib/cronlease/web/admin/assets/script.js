@@ -1,0 +1,69 @@
+// Conveniences only: every page works without this file.
+"use strict";
+
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+function watchSelection(form) {
+  const boxes = all("input[name=job]", form);
+  const every = form.querySelector("[data-all]");
+  const bulk = form.querySelector("[data-bulk]");
+  if (!bulk) return;
+  const update = () => {
+    const count = boxes.filter((box) => box.checked).length;
+    every.checked = count === boxes.length;
+    every.indeterminate = count > 0 && count < boxes.length;
+    bulk.firstElementChild.textContent = `${count} selected`;
+    bulk.classList.toggle("unused", !count);
+    for (const button of all("button", bulk)) button.disabled = !count;
+  };
+  every.hidden = false;
+  every.addEventListener("change", () => boxes.forEach((box) => (box.checked = every.checked)));
+  form.addEventListener("change", update);
+  // Enter on a checkbox would press the first button.
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target.type === "checkbox") event.preventDefault();
+  });
+  addEventListener("pageshow", update);
+  update();
+}
+
+// The server renders the form again, and the parts that depend on the change are swapped in.
+function watchJobForm(form) {
+  const stale = new Set();
+  let latest = 0;
+  let timer;
+  async function refresh(...parts) {
+    parts.forEach((part) => stale.add(part));
+    const turn = ++latest;
+    const body = new URLSearchParams(new FormData(form));
+    body.set("refresh", "");
+    const answer = await fetch(form.getAttribute("action"), { method: "POST", body });
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    if (turn !== latest || !page.getElementById("slots")) return;
+    for (const id of stale) {
+      document.getElementById(id).replaceChildren(...page.getElementById(id).childNodes);
+    }
+    stale.clear();
+  }
+  all("[data-without-script]", form).forEach((button) => button.remove());
+  form.querySelector("select[name=handler]")?.addEventListener("change", () => {
+    refresh("shown", "params", "cron", "zone", "slots", "limits");
+  });
+  for (const part of all("[data-affects-slots]", form)) {
+    part.addEventListener("input", () => {
+      clearTimeout(timer);
+      timer = setTimeout(refresh, 250, "slots");
+    });
+  }
+  for (const preset of all("button[name=preset]", form)) {
+    preset.addEventListener("click", (event) => {
+      event.preventDefault();
+      const values = preset.value.split(" ");
+      all("#cron input").forEach((input, place) => (input.value = values[place] ?? ""));
+      refresh("slots");
+    });
+  }
+}
+
+all("[data-selection]").forEach(watchSelection);
+all("[data-job-form]").forEach(watchJobForm);

@@ -1,0 +1,62 @@
+"""A job's items, and trying some of them again."""
+
+from collections.abc import Iterator
+
+from chalice.app import Response
+
+from cronlease.engine import items, retrying
+from cronlease.engine.submissions import Notice
+from cronlease.errors import InvalidInput
+from cronlease.web.admin.visit import Visit
+from cronlease.web.admin.wording import counted
+
+_REFUSALS_SHOWN = 5
+
+
+def listing(visit: Visit) -> Response:
+    job, state, after = visit.job, visit.value("state").strip().lower(), visit.value("after")
+    page = items.list_items(visit.engine, job.name, state, after)
+    never = ("done",) if job.has_handler and job.handler.kind == "mail" else ("sent", "unknown")
+    states = [each for each in items.STATES if each not in never or not job.has_handler]
+    return visit.page("items", job=job, page=page, state=state, states=states, is_newest=not after)
+
+
+def ask_to_retry(visit: Visit) -> Response:
+    """All failed items, or with a key, that person's unknown ones."""
+    key = visit.value("key")
+    retried = _retry(visit, duplicates=bool(key), live=False)
+    return visit.page("retry", job=visit.job, key=key, retried=retried, shown=_REFUSALS_SHOWN)
+
+
+def retry(visit: Visit) -> Response:
+    duplicates = visit.value("accept_duplicates") == "yes"
+    if duplicates and not visit.value("key"):
+        raise InvalidInput("Unknown items are sent again one at a time. Choose one from the list.")
+
+    def act() -> Iterator[Notice]:
+        retried = _retry(visit, duplicates=duplicates, live=True)
+        if retried.retried:
+            yield Notice(
+                "good", f"{counted(retried.retried, 'item')} will be tried at the next run."
+            )
+        elif not retried.refused:
+            yield Notice("warning", "No failed item was left to retry.")
+        for refusal in retried.refused[:_REFUSALS_SHOWN]:
+            yield Notice("warning", f"{refusal.key} was not retried: {refusal.why}.")
+        if more := len(retried.refused[_REFUSALS_SHOWN:]):
+            yield Notice("warning", f"{more:,} more were not retried.")
+        yield from (Notice("warning", warning) for warning in retried.warnings)
+
+    return visit.once(act, "items", job=visit.job.name, state=visit.value("state"))
+
+
+def _retry(visit: Visit, *, duplicates: bool, live: bool) -> retrying.Retried:
+    keys = [visit.value("key")] if visit.value("key") else []
+    return retrying.retry(
+        visit.engine,
+        visit.job.name,
+        keys,
+        accept_duplicates=duplicates,
+        live=live,
+        origin=visit.origin,
+    )

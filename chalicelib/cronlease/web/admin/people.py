@@ -1,0 +1,66 @@
+"""Find a person: what happened to them, or why nothing did; and their opt-outs."""
+
+from collections.abc import Iterator
+
+from chalice.app import Response
+
+from cronlease.engine import explaining, suppressing
+from cronlease.engine.addresses import bare_address
+from cronlease.engine.submissions import Notice
+from cronlease.errors import InvalidInput
+from cronlease.web.admin.visit import Visit
+
+_ABSENT = ("not_in_cohort", "not_enqueued")
+
+
+def find(visit: Visit) -> Response:
+    """By address, or by a job and a key."""
+    engine, typed, key = visit.engine, visit.value("email"), visit.value("key")
+    address, found, problem = None, None, None
+    if key:
+        found = explaining.explain_key(engine, visit.job.name, key)
+        address = next((answer.email for answer in found.answers if answer.email), None)
+    elif typed.strip():
+        try:
+            address = bare_address(typed, "email")
+            found = explaining.explain_address(engine, address)
+        except InvalidInput as error:
+            problem = error.problem
+    answers = found.answers if found else []
+    return visit.page(
+        "person",
+        400 if problem else 200,
+        typed=typed or address or "",
+        key=key,
+        address=address,
+        found=found,
+        answers=sorted(answers, key=lambda answer: answer.status in _ABSENT),
+        problem=problem,
+        by_name=visit.roster.jobs,
+        lists=suppressing.known_lists(engine),
+    )
+
+
+def change(visit: Visit) -> Response:
+    engine, address, list_name = visit.engine, visit.value("email"), visit.value("list")
+
+    def suppress() -> Iterator[Notice]:
+        added = suppressing.suppress(
+            engine,
+            [address],
+            list_name=list_name,
+            reason=visit.value("reason"),
+            origin=visit.origin,
+        )
+        yield Notice("good", f"The address {'is' if added.added else 'was already'} suppressed.")
+        yield from (Notice("warning", warning) for warning in added.warnings)
+
+    def unsuppress() -> Iterator[Notice]:
+        lifted = suppressing.unsuppress(engine, [address], list_name=list_name, origin=visit.origin)
+        text = "The suppression is lifted." if lifted.removed else "There was nothing to lift."
+        yield Notice("good", text + (" Others still apply." if lifted.remaining else ""))
+
+    actions = {"suppress": suppress, "unsuppress": unsuppress}
+    if visit.value("action") not in actions:
+        raise InvalidInput("use suppress or unsuppress.", "action")
+    return visit.once(actions[visit.value("action")], "person", email=address)

@@ -1,0 +1,85 @@
+"""What the pages answer with, and the headers that keep a browser from doing anything else."""
+
+from collections.abc import Mapping
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from chalice.app import Response
+
+from cronlease.errors import CronleaseError
+from cronlease.web import http
+from cronlease.web.admin import wording
+
+ASSETS = {"style.css": "text/css", "script.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+_ASSET_FOLDER = Path(__file__).with_name("assets")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self';"
+        " connect-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none';"
+        " frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "X-Robots-Tag": "noindex",
+}
+# The sandbox is in the header as well as on the frame, for a mail opened in a tab of its own.
+_MAIL_HEADERS = _HEADERS | {
+    "Content-Security-Policy": (
+        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:;"
+        " form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
+    ),
+    "X-DNS-Prefetch-Control": "off",
+}
+_HEADINGS = {400: "That did not work", 403: "Not allowed", 404: "Not found", 503: "Not available"}
+
+
+class Forbidden(CronleaseError):
+    pass
+
+
+def link(page: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return f"{page}?{urlencode(given, doseq=True, safe='@:')}" if given else page
+
+
+def page(template: str, values: Mapping[str, Any], status: int = 200) -> Response:
+    always = {"link": link, "asset": _asset_link, "words": wording, "operator": None}
+    html = http.pages().get_template(f"admin/{template}.html").render({**always, **values})
+    return http.html_response(html, status, _HEADERS)
+
+
+def error_page(error: CronleaseError, text: str = "", frame: Mapping[str, Any] = {}) -> Response:
+    status = 403 if isinstance(error, Forbidden) else http.status_of(error)
+    heading = _HEADINGS.get(status, _HEADINGS[400])
+    return page("error", {**frame, "heading": heading, "problem": text or str(error)}, status)
+
+
+def redirect(location: str, cookies: list[str] | None = None) -> Response:
+    extra = {"Set-Cookie": cookies} if cookies else {}
+    return http.html_response("", 303, {**_HEADERS, "Location": location, **extra})
+
+
+def sandboxed_mail(html: str) -> Response:
+    """Its links are aimed at a new window, which the sandbox does not open."""
+    return http.html_response(html + '<base target="_blank">', 200, _MAIL_HEADERS)
+
+
+def asset(name: str) -> Response:
+    headers = {
+        "Content-Type": f"{ASSETS[name]}; charset=utf-8",
+        "Cache-Control": "max-age=31536000, immutable",
+    }
+    return http.html_response(_asset_text(name), 200, headers)
+
+
+@cache
+def _asset_text(name: str) -> str:
+    return (_ASSET_FOLDER / name).read_text(encoding="utf-8")
+
+
+@cache
+def _asset_link(name: str) -> str:
+    return link(name, v=sha256(_asset_text(name).encode()).hexdigest()[:10])

@@ -1,0 +1,120 @@
+"""Run: first the dry run, and only then the button that goes live."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from chalice.app import Response
+
+from cronlease.engine import preview, runner
+from cronlease.engine.core import Invocation, Launch
+from cronlease.engine.jobs import Job
+from cronlease.engine.report import Report
+from cronlease.engine.submissions import Notice
+from cronlease.errors import CronleaseError, InvalidInput, NotFound
+from cronlease.schedule.moments import parse_moment
+from cronlease.store.database import Row
+from cronlease.web.admin import responses, wording
+from cronlease.web.admin.visit import Visit
+
+MOST_JOBS = 25
+
+_SAMPLE = 10
+_QUERIES = 3  # the count, the sample and the mail
+_SECONDS_TO_START = 3
+
+
+@dataclass
+class DryRun:
+    job: Job
+    report: Report
+    sample: list[Row] = field(default_factory=list)
+    mail: preview.MailPreview | None = None
+    trouble: str | None = None  # with the sample or the mail
+
+    @property
+    def may_go_live(self) -> bool:
+        return self.report.ok and self.job.state not in ("paused", "trashed")
+
+
+def dry_run(visit: Visit) -> Response:
+    jobs, typed = _chosen(visit), visit.value("as_of").strip()
+    try:
+        as_of = _as_of(visit)
+    except InvalidInput as error:
+        return visit.page("run", 400, jobs=jobs, runs=[], typed=typed, as_of=None, problem=error)
+    runs = [
+        _dry_run(visit, job, as_of, visit.seconds_left / (len(jobs) - place + _QUERIES))
+        for place, job in enumerate(jobs)
+    ]
+    return visit.page("run", jobs=jobs, runs=runs, typed=typed, as_of=as_of, problem=None)
+
+
+def mail_body(visit: Visit) -> Response:
+    mail = preview.preview_mail(
+        visit.engine, visit.job.name, visit.value("key"), as_of=_as_of(visit)
+    )
+    return responses.sandboxed_mail(mail.message.html or "")
+
+
+def go_live(visit: Visit) -> Response:
+    jobs = _chosen(visit)
+
+    def run_all() -> Iterator[Notice]:
+        for job in jobs:
+            yield from _run(visit, job)
+
+    if len(jobs) == 1:
+        return visit.once(run_all, "job", job=jobs[0].name)
+    return visit.once(run_all, "jobs")
+
+
+def _chosen(visit: Visit) -> list[Job]:
+    if len(visit.jobs) > MOST_JOBS:
+        raise InvalidInput(f"At most {MOST_JOBS} jobs run at once. Select fewer.")
+    return visit.jobs
+
+
+def _as_of(visit: Visit) -> datetime | None:
+    typed = visit.value("as_of").strip()
+    return parse_moment(typed, "as_of", visit.times.zone) if typed else None
+
+
+def _dry_run(visit: Visit, job: Job, as_of: datetime | None, seconds: float) -> DryRun:
+    engine, key = visit.engine, visit.value("key") or None
+    run = DryRun(job, preview.dry_run(engine, job.name, as_of=as_of, seconds=seconds))
+    if run.report.cause or not (run.report.would_claim or key or run.report.errors):
+        return run
+    try:
+        run.sample = preview.sample(engine, job.name, as_of=as_of, limit=_SAMPLE, seconds=seconds)
+        key = key or next((row["key"] for row in run.sample if not row["skip"]), None)
+        if key and job.handler.kind == "mail":
+            with suppress(NotFound):  # it waits, but has left the cohort and would be skipped
+                run.mail = preview.preview_mail(engine, job.name, key, as_of=as_of, seconds=seconds)
+    except CronleaseError as error:
+        run.trouble = engine.describe(error)
+    return run
+
+
+def _run(visit: Visit, job: Job) -> Iterator[Notice]:
+    engine = visit.engine
+    if visit.seconds_left < _SECONDS_TO_START and engine.detach:  # earlier jobs took the time
+        try:
+            engine.detach(Launch(job.name, job.row.handler, "detached"))
+            yield Notice("good", f"{job.title}: started in the background.")
+        except CronleaseError as error:
+            yield Notice("bad", f"{job.title} did not start. {engine.describe(error)}")
+        return
+    stop = getattr(visit.request.lambda_context, "stop", None)  # `cronlease serve` is stopping
+    report = runner.run(
+        engine, job.name, Invocation("admin", seconds=visit.seconds_left, stop=stop)
+    )
+    parts = [f"{job.title}: {wording.ENDINGS.get(report.status, report.status).lower()}."]
+    if report.claimed:
+        parts.append(f"{wording.outcomes(report.as_dict())}.")
+    elif report.ok and report.status == "finished":
+        parts.append("Nothing was due.")
+    text = " ".join(parts + report.error_messages[:1])
+    yield Notice("good" if report.ok else "bad", text)
+    yield from (Notice("warning", warning) for warning in report.warnings)

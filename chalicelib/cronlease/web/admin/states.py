@@ -1,0 +1,88 @@
+"""Publishing, pausing and the like, for one job or several."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from chalice.app import Response
+
+from cronlease.engine import edits, preview
+from cronlease.engine.jobs import Job
+from cronlease.engine.submissions import Notice
+from cronlease.errors import CronleaseError, InvalidInput
+from cronlease.web.admin.responses import link, redirect
+from cronlease.web.admin.visit import Visit
+from cronlease.web.admin.wording import counted
+
+_ACTIONS: dict[str, edits.Action] = {action: action for action in get_args(edits.Action)}
+_MEANINGS = {
+    "published": "It has no run ahead: see its schedule and window.",
+    "unpublished": "It runs only when asked to.",
+    "paused": "Nothing starts, and a run under way stops.",
+    "trashed": "It never runs. Restore it from the trash to bring it back.",
+    "deleted": "What it sent is still on record, and is never sent again.",
+}
+_SECONDS_TO_COUNT = 5
+
+
+def act(visit: Visit) -> Response:
+    names, action, back = visit.fields.get("job", []), visit.value("action"), visit.value("back")
+    if not names:
+        nothing = Notice("warning", "Select one or more jobs first.")
+        return visit.once(lambda: [nothing], "jobs", state=visit.value("state"))
+    if action in ("run", "delete"):  # each has a page that asks first
+        return redirect(link(action, job=names))
+    if action not in _ACTIONS:
+        raise InvalidInput(f"use one of {', '.join(_ACTIONS)}.", "action")
+    if back == "job":
+        return visit.once(lambda: _act_on_all(visit, _ACTIONS[action]), "job", job=names[0])
+    then = "health" if back == "health" else "jobs"
+    return visit.once(
+        lambda: _act_on_all(visit, _ACTIONS[action]), then, state=visit.value("state")
+    )
+
+
+def ask_to_delete(visit: Visit) -> Response:
+    return visit.page("delete", jobs=visit.jobs)
+
+
+def delete(visit: Visit) -> Response:
+    return visit.once(lambda: _act_on_all(visit, "delete"), "jobs")
+
+
+def next_run(visit: Visit, job: Job) -> Iterator[Notice]:
+    """Says what publishing has set in motion, by a dry run at the moment of the next run."""
+    if not job.next_run_at:
+        yield Notice("warning", f"{job.title} is published. {_MEANINGS['published']}")
+        return
+    later = job.next_run_at if job.next_run_at > job.now else None
+    when = f"on {visit.times.full(later)}" if later else "due now"
+    text = f"{job.title} is published. Its next run is {when}"
+    if visit.seconds_left < _SECONDS_TO_COUNT:
+        yield Notice("good", f"{text}.")
+        return
+    report = preview.dry_run(visit.engine, job.name, as_of=later, seconds=_SECONDS_TO_COUNT)
+    if report.ok:
+        yield Notice("good", f"{text}, and will claim {counted(report.would_claim or 0, 'item')}.")
+    else:
+        yield Notice("bad", f"{text}, but its dry run failed. {report.error_messages[0]}")
+
+
+def _act_on_all(visit: Visit, action: edits.Action) -> Iterator[Notice]:
+    for before in visit.jobs:
+        try:
+            job = edits.act(visit.engine, before.name, action, origin=visit.origin)
+        except CronleaseError as error:
+            # One job that cannot be paused must not keep the others running.
+            yield Notice("bad", f"{before.title} is unchanged. {visit.engine.describe(error)}")
+            continue
+        if action == "release" and before.row.lease_until:
+            text = "is released. Mail that was in flight is now unknown; the rest waits."
+            yield Notice("good", f"{job.title} {text}")
+        elif action == "release":
+            yield Notice("warning", f"{job.title} has no run to release.")
+        elif job.state == before.state:
+            yield Notice("warning", f"{job.title} was already {job.state}.")
+        elif job.state == "published":
+            yield from next_run(visit, job)
+        else:
+            yield Notice("good", f"{job.title} is {job.state}. {_MEANINGS[job.state]}")

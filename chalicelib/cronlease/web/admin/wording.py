@@ -1,0 +1,103 @@
+"""Times, counts and the engine's messages, as the pages show them."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
+from typing import Any, NamedTuple
+
+from markupsafe import Markup, escape
+
+OUTCOMES = ("sent", "done", "skipped", "failed", "unknown", "deferred")
+KINDS = {"mail": "Mail", "sql": "Database work", "call": "Calls"}
+ENDINGS = {
+    "already_running": "Another run is under way",
+    "not_due": "Another run took the work",
+    "breaker": "Stopped by the breaker",
+    "continuing": "Continues in the background",
+    "deadline": "Stopped at its deadline",
+    "throttled": "Held back by per_hour",
+    "paused": "Stopped by an operator",
+}
+TRIGGERS = {"http": "HTTP", "admin": "Admin pages", "command": "Command line"}
+
+_TONES = {
+    "good": ("published", "sent", "done", "finished"),
+    "busy": ("running", "sending", "continuing", "due"),
+    "warning": ("paused", "unknown", "deadline", "throttled", "suppressed", "not_asked"),
+    "bad": ("failed", "exhausted", "error", "refused", "breaker", "died"),
+}
+_COMMAND = re.compile(r"`(cronlease [^`]*)`")
+_UTC_TIME = re.compile(r"2\d{3}-\d\d-\d\d \d\d:\d\d UTC")
+
+
+class Times(NamedTuple):
+    zone: tzinfo
+    now: datetime
+
+    def short(self, moment: datetime) -> str:
+        local, today = moment.astimezone(self.zone), self.now.astimezone(self.zone).date()
+        near = {-1: "Yesterday", 0: "Today", 1: "Tomorrow"}.get((local.date() - today).days)
+        year = f" {local.year}" if local.year != today.year else ""
+        return f"{near or f'{local.day} {local:%b}{year},'} {local:%H:%M}"
+
+    def full(self, moment: datetime) -> str:
+        local = moment.astimezone(self.zone)
+        return f"{local:%a} {local.day} {local:%b %Y, %H:%M %Z}"
+
+    def tag(self, moment: datetime) -> Markup:
+        template = Markup('<time datetime="{}" title="{}">{}</time>')
+        return template.format(moment.isoformat(), self.full(moment), self.short(moment))
+
+    def typed(self, moment: datetime | None) -> str:
+        """As a datetime-local field holds it."""
+        return f"{moment.astimezone(self.zone):%Y-%m-%dT%H:%M}" if moment else ""
+
+    def prose(self, text: str) -> Markup:
+        """An engine's message, which gives times in UTC as a log or an alert should."""
+        return with_commands(_UTC_TIME.sub(self._moved, text))
+
+    def _moved(self, found: re.Match[str]) -> str:
+        try:
+            return self.full(datetime.fromisoformat(found[0][:16]).replace(tzinfo=UTC))
+        except ValueError:
+            return found[0]
+
+
+def with_commands(text: str) -> Markup:
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def tone(status: str) -> str:
+    return next((name for name, statuses in _TONES.items() if status in statuses), "plain")
+
+
+def label(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def sentence(text: str) -> str:
+    """The engine words a problem to follow its field's name."""
+    first, space, rest = text.partition(" ")
+    return (first.capitalize() if first.isalpha() and first.islower() else first) + space + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def outcomes(counts: Mapping[str, Any]) -> str:
+    return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name])
+
+
+def took(start: datetime, end: datetime) -> str:
+    seconds = (end - start).total_seconds()
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def value(setting: object) -> str:
+    """A parameter as a field holds it, which its `Param` reads back."""
+    if isinstance(setting, bool):
+        return "yes" if setting else "no"
+    if isinstance(setting, list | tuple):
+        return ", ".join(map(str, setting))
+    return "" if setting is None else str(setting)
