@@ -186,11 +186,11 @@ def test_a_row_level_policy_is_an_error_and_not_a_wrong_cohort(cron, cronlease_s
     add_stalled_users(cron, 2)
     [database] = cron.sql("SELECT current_database() AS name")
     role = f"limited_{database['name']}"
-    administrator = cronlease_server.url_for(database["name"])
-    cron.configure(DATABASE_URL=administrator)
-    cron.engine.database.query(
+    cron.sql(
         f"""
-        CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data;
+        CREATE ROLE {role} LOGIN;
+        GRANT USAGE ON SCHEMA cronlease TO {role};
+        GRANT SELECT ON ALL TABLES IN SCHEMA public, cronlease TO {role};
         ALTER TABLE workspace_members ENABLE ROW LEVEL SECURITY
         """
     )

@@ -113,7 +113,7 @@ def test_items_of_slots_that_cannot_return_go_with_old_runs_and_changes(cron, in
     api("POST", "/email/events", event)
     assert count(cron, "webhook_tokens") == 1
     prune_after(cron)
-    assert (len(cron.items("daily")), len(cron.items("yearly"))) == (0, 1)
+    assert (len(cron.items("daily")), len(cron.items("yearly"))) == (0, 0)
     assert count(cron, "changes") == count(cron, "webhook_tokens") == 0
     assert count(cron, "runs") == count(cron, "jobs WHERE last_success_at IS NOT NULL")
 

@@ -55,7 +55,10 @@ def create(
         blank = JobRow(
             name, handler, intake=intake, state="unpublished", scheduled_since=roster.now
         )
-        # A deleted job's row is used again, and with it the record of its runs and items.
+        # A deleted job's row is used again, and with it the record of its runs and items. Another
+        # handler must not inherit those items: a retry would carry them out as its own.
+        if (deleted := roster.with_deleted.get(name)) and deleted.row.handler != handler:
+            transaction.run(stored.update_job(name, name=f"{name} (deleted, {deleted.row.id})"))
         kept = ("name", "id", "last_run_at", "last_run_status", "lease_until", "waiting_since")
         columns = {column: value for column, value in blank._asdict().items() if column not in kept}
         transaction.run(

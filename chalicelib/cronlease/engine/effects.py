@@ -8,7 +8,7 @@ from cronlease.engine.context import Transaction
 from cronlease.engine.crew import Crew, Task, TimedOut
 from cronlease.engine.rechecking import Rechecker
 from cronlease.engine.shift import PULSE_SECONDS, Shift
-from cronlease.errors import CronleaseError, QueryError
+from cronlease.errors import CronleaseError, QueryError, Unavailable
 from cronlease.store import rechecks
 from cronlease.store.claims import Item
 from cronlease.store.rechecks import Tally
@@ -38,17 +38,21 @@ class Effects:
         self._largest = 1 if self._handler.takes_slots else _LARGEST_BATCH
         self._size = min(_FIRST_BATCH, self._largest)
         self._quickest = math.inf
+        self._misfits: list[tuple[Item, QueryError]] = []  # each failed alone, as broken SQL does
+        self._sql_has_run = False
         self.narrowed_to: int | None = None  # how far halving had got when time ran out
 
     def work(self) -> None:
         try:
             while items := self._shift.claim(self._size):
+                self._sql_has_run = False
                 self._apply_or_halve(items)
+                self._judge_misfits(more_to_try=False)
                 self._shift.settle()
         finally:
             self._crew.dismiss()
 
-    def _apply_or_halve(self, items: list[Item]) -> None:
+    def _apply_or_halve(self, items: list[Item], *, reconnected: bool = False) -> None:
         shift = self._shift
         shift.pulse()
         if not shift.may_start(min(shift.timeout, _SHORTEST_TRY_SECONDS)):
@@ -58,12 +62,19 @@ class Effects:
         if isinstance(answer, Tally):
             self._resize(len(items), time.monotonic() - began)
             self._account(items, answer)
+            self._sql_has_run = self._sql_has_run or answer.applied > 0
+            return
+        if isinstance(answer, Unavailable) and not reconnected:
+            # No item's fault as yet, and the batch may have committed. An outage raises here.
+            rechecks.still_held(shift.engine.database, shift.holder, items)
+            self._apply_or_halve(items, reconnected=True)
             return
         sqlstate = answer.sqlstate if isinstance(answer, QueryError) else ""
         timed_out = isinstance(answer, TimedOut) or sqlstate == _STATEMENT_TIMEOUT
-        if sqlstate.startswith(_BROKEN_SQL):
-            raise QueryError(f"The SQL of {self._handler.name} failed: {answer}", sqlstate)
-        if timed_out and seconds < shift.timeout:
+        if isinstance(answer, QueryError) and sqlstate.startswith(_BROKEN_SQL) and len(items) == 1:
+            self._misfits.append((items[0], answer))
+            self._judge_misfits(more_to_try=True)
+        elif timed_out and seconds < shift.timeout:
             self.narrowed_to = (len(items) + 1) // 2
             shift.end("deadline")
         elif len(items) == 1:
@@ -73,6 +84,17 @@ class Effects:
         else:
             self._apply_or_halve(items[: len(items) // 2])
             self._apply_or_halve(items[len(items) // 2 :])
+
+    def _judge_misfits(self, *, more_to_try: bool) -> None:
+        """A missing table is an item's fault only if the SQL ran for another of the same claim."""
+        shift, misfits = self._shift, self._misfits
+        if self._sql_has_run:
+            shift.release(item.id for item, _ in misfits)
+            shift.record([shift.failure(item, error) for item, error in misfits])
+            misfits.clear()
+        elif misfits and (not more_to_try or len(misfits) >= _FIRST_BATCH):
+            error = misfits[0][1]
+            raise QueryError(f"The SQL of {self._handler.name} failed: {error}", error.sqlstate)
 
     def _try(self, items: list[Item], seconds: float) -> Tally | BaseException:
         """Runs the batch in another thread, so that this one keeps the lease and the timeout."""
@@ -93,16 +115,16 @@ class Effects:
         source = self._rechecker.source(items)
         try:
             with shift.engine.database.transaction() as session:
+                context = Transaction(shift.engine, shift.job, shift.now, seconds, session)
                 rows, tally = rechecks.apply(session, shift.holder, source, items, effect, seconds)
                 if not tally.applied and not handler.cohort:
                     raise _NothingApplied(tally)
                 if handler.function and rows:
-                    handler.function(
-                        rows, Transaction(shift.engine, shift.job, shift.now, seconds, session)
-                    )
+                    handler.function(rows, context)
                     session.require_unbroken()
         except _NothingApplied as nothing:
             return nothing.tally
+        shift.report.warn(*context.warnings)
         return tally
 
     def _account(self, items: list[Item], tally: Tally) -> None:

@@ -1,11 +1,12 @@
 """A job as it stands at one moment: its row laid over its handler's defaults."""
 
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import Any
 
 from cronlease.engine.core import Engine
-from cronlease.engine.handlers import Handler
+from cronlease.engine.handlers import Handler, Names
 from cronlease.engine.params import LIMITS, Limits, resolve_limits
 from cronlease.errors import Conflict, InvalidInput
 from cronlease.schedule import zones
@@ -13,15 +14,30 @@ from cronlease.schedule.cron import Cron
 from cronlease.store.jobs import JobRow
 
 _TIME_TO_START = timedelta(minutes=2)  # a slot is not missed while a tick may yet take it
+OLDEST_SLOT = timedelta(days=89)  # under the retention, after which a slot's items are deleted
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Renamed(Handler):
+    """A handler with every name that the ledger ties to it, whether or not the code still does."""
+
+    tied: frozenset[str] = frozenset()
+
+    @property
+    def names(self) -> Names:
+        declared = super().names
+        return (*declared, *sorted(self.tied.difference(declared)))
 
 
 class Job:
-    def __init__(self, engine: Engine, row: JobRow, now: datetime) -> None:
+    def __init__(self, engine: Engine, row: JobRow, now: datetime, tied: Names = ()) -> None:
         self.row = row
         self.name = row.name
         self.now = now
         self._engine = engine
         self._handler = engine.handlers.get(row.handler)
+        if self._handler and tied:
+            self._handler = _Renamed(**vars(self._handler), tied=frozenset(tied))
 
     @property
     def has_handler(self) -> bool:
@@ -106,7 +122,10 @@ class Job:
         """The latest scheduled time, if no run has used it. Missed slots collapse into it."""
         if not self.active or not self.cron:
             return None
-        slot = self.cron.latest(self.now, self.zone)
+        slot, handler = self.cron.latest(self.now, self.zone), self._handler
+        slot_is_period = handler and (handler.each_slot or handler.takes_slots)
+        if slot_is_period and self.now - slot > OLDEST_SLOT:
+            return None
         return slot if self.row.last_slot is None or slot > self.row.last_slot else None
 
     @property

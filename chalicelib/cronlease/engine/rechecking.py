@@ -7,6 +7,7 @@ from datetime import datetime
 
 from cronlease.engine.selection import Selection
 from cronlease.engine.shift import Shift
+from cronlease.errors import QueryError
 from cronlease.store import rechecks
 from cronlease.store.claims import Item
 from cronlease.store.cohorts import finds_keys_quickly
@@ -23,6 +24,8 @@ _ABANDONED = (
     "Some calls left the cohort after an attempt, so they may have taken effect."
     " They are skipped with the reason 'abandoned'."
 )
+# SQLSTATE classes: several rows from a subquery, bad data, RAISE, and a value Python cannot hold.
+_BAD_VALUE = ("21", "22", "P0", "")
 _FRESH_SECONDS = 0.1
 _PER_CLAIM_SECONDS = 10
 
@@ -66,12 +69,15 @@ class Rechecker:
         shift = self._shift
         by_id = {item.id: item for item in items}
         by_seeding: dict[datetime, list[Item]] = defaultdict(list)
-        reasons = {}
+        reasons, failures = {}, []
         for row in rechecks.still_held(shift.engine.database, shift.holder, items):
-            if self._handler.kind == "call" and row["state"] == "failed":
+            fresh = rows.get(row["id"])
+            if fresh and "_error" in fresh:
+                failures.append(shift.failure(by_id[row["id"]], fresh["_error"]))
+            elif self._handler.kind == "call" and row["attempted"]:
                 reasons[row["id"]] = "abandoned"
                 shift.report.warn(_ABANDONED)
-            elif fresh := rows.get(row["id"]):
+            elif fresh:
                 reasons[row["id"]] = fresh["_skip"]
             else:
                 reasons[row["id"]] = "no longer eligible"
@@ -80,14 +86,27 @@ class Rechecker:
             for row in self._read(seeded, seeded_at):
                 reasons[row["_id"]] = row["_skip"] or "missed"
         shift.record([Result(by_id[id_], Ending.SKIPPED, why) for id_, why in reasons.items()])
+        shift.record(failures)
         shift.release(by_id)
 
     def _read(self, items: Sequence[Item], now: datetime | None = None) -> list[Row]:
+        """A seed reads only a row's identity, so a bad value in another column first shows here.
+
+        Such a row is found by halving, and comes back with an `_error`.
+        """
         shift = self._shift
         seconds = min(self._selection.seconds, max(1, shift.seconds_left))
-        with self._selection.blaming_the_cohort():
-            source = self.source(items, now)
-            return rechecks.read(shift.engine.database, source, self._lists, seconds)
+        try:
+            with self._selection.blaming_the_cohort():
+                source = self.source(items, now)
+                return rechecks.read(shift.engine.database, source, self._lists, seconds)
+        except QueryError as error:
+            if error.sqlstate[:2] not in _BAD_VALUE or self._narrows is False:
+                raise
+            if len(items) == 1:
+                return [{"_id": items[0].id, "_skip": "unreadable", "_error": error}]
+        half = len(items) // 2
+        return self._read(items[:half], now) + self._read(items[half:], now)
 
     def _fresh_rows(self, items: Sequence[Item], upcoming: Iterable[Item]) -> dict[int, Row | None]:
         """Rows by item, from a look at the cohort that also covers those next in line.

@@ -26,9 +26,13 @@ class Roster:
         self.now = as_of or self.ledger.now
         self._unstored: list[SQL] = []
         by_name = {row["name"]: JobRow(**row) for row in rows}
-        self._follow_code(by_name, {rename["former"]: rename["name"] for rename in renames})
+        successors = {rename["former"]: rename["name"] for rename in renames}
+        self._follow_code(by_name, successors)
         # A deleted job keeps its row, or its handler's own job would come back by itself.
-        self.with_deleted = {name: Job(engine, by_name[name], self.now) for name in sorted(by_name)}
+        self.with_deleted = {
+            name: Job(engine, row, self.now, _tied_names(row.handler, successors))
+            for name, row in sorted(by_name.items())
+        }
         self.jobs = {name: job for name, job in self.with_deleted.items() if job.state != "deleted"}
 
     def __getitem__(self, name: str) -> Job:
@@ -71,6 +75,9 @@ class Roster:
             for former in handler.formerly:
                 if renames.get(former) != handler.name:
                     self._unstored.append(stored.record_rename(former, handler.name))
+                    earlier = [name for name, latest in renames.items() if latest == former]
+                    renames.update(dict.fromkeys([*earlier, former], handler.name))
+                    renames.pop(handler.name, None)
             for row in [row for row in rows.values() if row.handler in handler.names]:
                 own = row.name == row.handler and handler.name not in rows
                 changes = {
@@ -84,6 +91,13 @@ class Roster:
             if handler.name not in rows:
                 rows[handler.name] = JobRow(handler.name, handler.name, intake=handler.intake)
                 self._unstored.append(stored.insert_job(handler.name, handler.name, handler.intake))
+
+
+def _tied_names(handler: str, successors: dict[str, str]) -> list[str]:
+    """Dropping `formerly=`, or rolling back the release that renamed it, must repeat nothing."""
+    latest = successors.get(handler, handler)
+    formers = [former for former, name in successors.items() if name == latest]
+    return [*formers, latest] if formers else []
 
 
 def migrate(engine: Engine) -> list[str]:

@@ -132,7 +132,7 @@ def _seed(shift: Shift, selection: Selection, slot: datetime) -> int:
             now=shift.started_at,
             slot=slot,
             max_cohort=job.limits.max_cohort,
-            disposable=selection.is_disposable(slot),
+            disposable=selection.is_disposable,
             in_full=since is None,
         )
     if refusal := selection.judge(size):

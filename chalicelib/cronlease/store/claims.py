@@ -33,14 +33,19 @@ def claimable(now: datetime | SQL) -> SQL:
     )
 
 
-def while_run_is_live(run_id: int) -> SQL:
-    """A condition that also keeps the run from being taken for dead until this commits."""
+def while_run_is_live(holder: Holder) -> SQL:
+    """A condition that also keeps the run from being taken for dead until this commits.
+
+    It is false for a statement that the network held up until after its worker had left.
+    """
     return bind(
         """
         EXISTS (SELECT FROM cronlease.runs
-                WHERE id = %(run_id)s AND finished_at IS NULL FOR KEY SHARE)
+                WHERE id = %(run_id)s AND finished_at IS NULL AND %(token)s <> ALL (departed)
+                FOR KEY SHARE)
         """,
-        run_id=run_id,
+        run_id=holder.run_id,
+        token=holder.token,
     )
 
 
@@ -78,7 +83,7 @@ def claim(
             token=holder.token,
             run_id=holder.run_id,
             job_id=holder.job_id,
-            run_is_live=while_run_is_live(holder.run_id),
+            run_is_live=while_run_is_live(holder),
             claimable=claimable(due_by),
             limit=limit,
         )

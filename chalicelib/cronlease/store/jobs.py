@@ -8,6 +8,9 @@ from cronlease.store.claims import claimable
 from cronlease.store.database import Row, Session
 from cronlease.store.sql import SQL, bind, identifier, literal
 
+# Goes before a lock that runs wait for, so that a frozen or cut-off process cannot keep it.
+UNLESS_FROZEN = SQL("SET LOCAL idle_in_transaction_session_timeout = '20s'")
+
 
 class JobRow(NamedTuple):
     name: str
@@ -87,18 +90,22 @@ def update_job(job_name: str, /, **columns: object) -> SQL:
 
 
 def lock_job(name: str) -> SQL:
-    return bind("SELECT FROM cronlease.jobs WHERE name = %(name)s FOR NO KEY UPDATE", name=name)
+    locking = ";SELECT FROM cronlease.jobs WHERE name = %(name)s FOR NO KEY UPDATE"
+    return bind(UNLESS_FROZEN + locking, name=name)
 
 
 def lock_names() -> SQL:
     """Those who create jobs take turns, as there is no row to lock yet."""
-    return SQL("SELECT FROM pg_advisory_xact_lock(hashtext('cronlease job names'))")
+    return SQL(
+        f"{UNLESS_FROZEN};SELECT FROM pg_advisory_xact_lock(hashtext('cronlease job names'))"
+    )
 
 
 def record_rename(former: str, name: str) -> SQL:
     return bind(
         """
         DELETE FROM cronlease.renamed_handlers WHERE former IN (%(former)s, %(name)s);
+        UPDATE cronlease.renamed_handlers SET name = %(name)s WHERE name = %(former)s;
         INSERT INTO cronlease.renamed_handlers VALUES (%(former)s, %(name)s) ON CONFLICT DO NOTHING
         """,
         former=former,

@@ -121,7 +121,10 @@ def read_enqueued(session: Session, handler_names: Sequence[str], key: str) -> l
 
 
 def mark_sending(holder: Holder, emails: Mapping[int, str | None]) -> SQL:
-    """Must commit before any request starts. Returns the ids that were still the holder's."""
+    """Must commit before any request starts. Returns the ids that were still the holder's.
+
+    A server that commits asynchronously would forget the mark in a crash, so this commit waits.
+    """
     return bind(
         """
         WITH marked AS (
@@ -129,7 +132,9 @@ def mark_sending(holder: Holder, emails: Mapping[int, str | None]) -> SQL:
             WHERE id = ANY (%(ids)s) AND token = %(token)s AND state IN ('pending', 'failed')
             RETURNING id
         )
-        SELECT ARRAY(SELECT id FROM marked) AS ids
+        SELECT ARRAY(SELECT id FROM marked) AS ids,
+               CASE WHEN current_setting('synchronous_commit') = 'off'
+                    THEN set_config('synchronous_commit', 'on', true) END
         """,
         ids=id_array(emails),
         emails={item_id: email for item_id, email in emails.items() if email},
@@ -170,7 +175,7 @@ def apply(
     *returned, [counts] = transaction.run(
         host_settings(seconds),
         _FAVOUR_LOOKUPS,
-        SQL(f"SELECT WHERE {while_run_is_live(holder.run_id)}"),
+        SQL(f"SELECT WHERE {while_run_is_live(holder)}"),
         SQL(statement),
         tally,
     )
@@ -178,10 +183,11 @@ def apply(
 
 
 def still_held(session: Session, holder: Holder, items: Sequence[Item]) -> list[Row]:
+    """An item that was admitted and then not tried may still be marked `sending`."""
     statement = bind(
         """
-        SELECT id, state, seeded_at FROM cronlease.items
-        WHERE id = ANY (%(ids)s) AND token = %(token)s AND state IN ('pending', 'failed')
+        SELECT id, seeded_at, state = 'failed' OR reason IS NOT NULL AS attempted
+        FROM cronlease.items WHERE id = ANY (%(ids)s) AND token = %(token)s AND finished_at IS NULL
         """,
         ids=id_array(item.id for item in items),
         token=holder.token,

@@ -1,6 +1,7 @@
 """Ending a run from outside, and taking back what its workers held."""
 
 from cronlease.store.database import BY_INDEX, Session
+from cronlease.store.jobs import UNLESS_FROZEN
 from cronlease.store.runs import record_ending
 from cronlease.store.sql import SQL, bind
 
@@ -68,7 +69,7 @@ def release_run(transaction: Session, job_id: int) -> int:
 
 
 def _end(transaction: Session, selection: SQL, status: str, reason: str) -> int:
-    [runs] = transaction.run(BY_INDEX, selection)
+    [runs] = transaction.run(BY_INDEX, UNLESS_FROZEN, selection)
     for run in runs:
         take_back = _TAKE_BACK_MAIL if run["kind"] == "mail" else _TAKE_BACK_WORK
         ending = bind(
