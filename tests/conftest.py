@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.setups import chosen_server, pgbouncer
 from tests.support import Api, Command
 
 pytest_plugins = ["cronlease.testing"]
@@ -18,9 +19,29 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def cronlease_server():
+    with chosen_server() as server:
+        yield server
+
+
+@pytest.fixture
+def cronlease_database_url(cronlease_database_url, cronlease_server):
+    if os.environ.get("TEST_POOLER"):
+        with pgbouncer(cronlease_server, backends=8) as pooled:
+            yield pooled(cronlease_database_url)
+    else:
+        yield cronlease_database_url
+
+
 @pytest.fixture
 def cronlease_settings():
     return {}
+
+
+@pytest.fixture
+def cronlease_strict():
+    return False
 
 
 @pytest.fixture

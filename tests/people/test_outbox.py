@@ -146,7 +146,7 @@ def test_enqueue_and_the_sender_agree_on_what_an_address_is(cron):
 def test_the_application_needs_only_two_grants_and_cannot_read_the_ledger(cron, inbox):
     role = f"app_{uuid4().hex}"
     as_role = f"SET LOCAL ROLE {role}; SET LOCAL search_path = public;"
-    cron.sql(f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA cronlease TO {role}")
+    cron.sql(f"CREATE ROLE {role} ROLE CURRENT_USER; GRANT USAGE ON SCHEMA cronlease TO {role}")
     for call in (ENQUEUE, "SELECT cronlease.cancel(%(job)s, %(key)s)"):
         with pytest.raises(QueryError, match="permission denied for function"):
             cron.sql(as_role + call, job=OUTBOX, key="k", payload=NOTICE)

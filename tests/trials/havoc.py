@@ -1,0 +1,138 @@
+"""The soak's workers, and the faults that befall them. A fault counts once it has struck."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from functools import partial
+
+from cronlease.local.mailgun import FAILURES
+from tests.support import wait_until
+from tests.trials import soak_worker
+
+WORKERS = 4
+TABLES = {"letter": "readers", "credit": "accounts"}
+_PATIENCE_SECONDS = 90
+# A mail's statements commit by themselves, and an effect's transaction has a COMMIT.
+_COMMITS = {
+    "an effect's COMMIT": "COMMIT",
+    "a claim": "WITH claimed AS",
+    "the sending mark": "SET state = 'sending'",
+    "a mail's result": "SET state = 'sent'",
+}
+
+
+class Havoc:
+    def __init__(self, cron, server, proxy, random):
+        self._cron, self._server, self._proxy, self._random = cron, server, proxy, random
+        self._frozen = {}  # by process: the runs that were live when it stopped
+        self.users = Counter()
+        self.struck = Counter()
+        self._processes = [self._spawn() for _ in range(WORKERS)]
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+
+    def faults(self):
+        """Those of processes and the database, and those of Mailgun, each by its name."""
+        ours = {
+            "kill -9": self._kill,
+            "SIGSTOP past the lease": self._freeze,
+            "PostgreSQL restart": self._server.restart,
+            "PostgreSQL crash": partial(self._server.restart, crash=True),
+        }
+        for name, text in _COMMITS.items():
+            ours[f"cut before {name}"] = partial(self._cut, text, arrives=False)
+            ours[f"cut after {name}"] = partial(self._cut, text, arrives=True)
+        return ours, {f"Mailgun {how}": partial(self._fail_mailgun, how) for how in FAILURES}
+
+    def add_users(self, job, count):
+        first, self.users[job] = self.users[job] + 1, self.users[job] + count
+        self._cron.sql(
+            f"INSERT INTO {TABLES[job]} SELECT generate_series({first}, {self.users[job]})"
+        )
+
+    def strike(self, name, fault, after_mails):
+        """Waits until mail is flowing, so that the fault meets work under way."""
+        mailgun = self._cron.mailgun
+        target = max(after_mails, len(mailgun.deliveries) + 1)
+        self._wait(lambda: len(mailgun.deliveries) >= target)
+        fault()
+        self.struck[name] += 1
+
+    def wait_for_the_end(self):
+        def all_closed():
+            [ledger] = self._cron.sql(
+                "SELECT count(*) FROM cronlease.items WHERE finished_at IS NOT NULL"
+            )
+            return not self._frozen and ledger["count"] == self.users.total()
+
+        self._wait(all_closed, keep_busy=False)
+
+    def _wait(self, condition, keep_busy=True):
+        def tend_and_ask():
+            self._tend(keep_busy)
+            return condition() or time.sleep(0.05 if keep_busy else 0.5)
+
+        wait_until(tend_and_ask, _PATIENCE_SECONDS)
+
+    def _tend(self, keep_busy):
+        assert all(process.poll() is None for process in self._processes), "a worker crashed"
+        for process, runs in list(self._frozen.items()):
+            if not runs & self._live_runs():
+                process.send_signal(signal.SIGCONT)
+                del self._frozen[process]
+        for job in TABLES if keep_busy else ():
+            if self._has_run_dry(job):
+                self.add_users(job, 500)
+
+    def _has_run_dry(self, job):
+        return self._cron.sql(
+            """
+            SELECT 1 FROM cronlease.items WHERE handler = %(job)s AND key = %(last)s AND period = ''
+              AND finished_at IS NOT NULL
+            """,
+            job=job,
+            last=str(self.users[job]),
+        )
+
+    def _live_runs(self):
+        runs = self._cron.sql("SELECT id FROM cronlease.runs WHERE finished_at IS NULL")
+        return {run["id"] for run in runs}
+
+    def _spawn(self):
+        environment = os.environ | self._cron.environment
+        environment["DATABASE_URL"] = self._proxy.url_for("postgres")
+        command = [sys.executable, "-P", soak_worker.__file__]
+        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE)
+
+    def _victim(self):
+        return self._random.choice([p for p in self._processes if p not in self._frozen])
+
+    def _kill(self):
+        victim = self._victim()
+        victim.kill()
+        victim.communicate()
+        self._processes[self._processes.index(victim)] = self._spawn()
+
+    def _freeze(self):
+        """It wakes only once its runs have been ended without it."""
+        self._wait(lambda: len(self._frozen) < WORKERS / 2)
+        victim = self._victim()
+        victim.send_signal(signal.SIGSTOP)
+        self._frozen[victim] = self._live_runs()
+
+    def _cut(self, text, *, arrives):
+        cuts = self._proxy.cuts
+        self._proxy.cut_at(text, arrives=arrives)
+        self._wait(lambda: self._proxy.cuts > cuts)
+
+    def _fail_mailgun(self, how):
+        mailgun = self._cron.mailgun
+        mailgun.fail(how)
+        requests = mailgun.requests
+        self._wait(lambda: mailgun.requests > requests)

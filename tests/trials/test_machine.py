@@ -1,0 +1,85 @@
+"""The promises hold in every history, and the machine notices when a safeguard is taken out."""
+
+import re
+import traceback
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis.errors import Flaky
+from hypothesis.stateful import run_state_machine_as_test
+
+from cronlease.store import rechecks
+from cronlease.store.database import Session
+from cronlease.store.sql import SQL, bind, id_array
+from tests.trials.form import LONG
+from tests.trials.machine import NAMES, Ledger
+from tests.trials.world import HANDLERS, SCHEMA
+
+
+@pytest.fixture
+def explore(cron):
+    cron.sql(SCHEMA)
+    cron.add(*HANDLERS)
+
+    def explore(handler, **options):
+        chosen = settings(
+            suppress_health_check=list(HealthCheck), report_multiple_bugs=False, **options
+        )
+        run_state_machine_as_test(lambda: Ledger(cron, handler), settings=chosen)
+
+    return explore
+
+
+@pytest.mark.parametrize("handler", NAMES)
+def test_the_promises_hold_in_any_order_of_events(explore, handler):
+    if LONG:
+        explore(handler, max_examples=60, stateful_step_count=50, derandomize=False)
+    else:
+        explore(handler, max_examples=8, stateful_step_count=25)
+
+
+def without_the_token_check(monkeypatch):
+    run = Session.run
+
+    def unchecked(session, *statements):
+        return run(session, *(SQL(re.sub(r"AND token = \d+", "", text)) for text in statements))
+
+    monkeypatch.setattr(Session, "run", unchecked)
+
+
+def without_the_recheck(monkeypatch):
+    def as_seeded(cohort, items):
+        return rechecks.from_ledger(item.id for item in items)
+
+    monkeypatch.setattr(rechecks, "from_cohort", as_seeded)
+
+
+def without_the_commit_before_sending(monkeypatch):
+    def only_look(holder, emails):
+        return bind(
+            """
+            SELECT ARRAY(SELECT id FROM cronlease.items
+                         WHERE id = ANY (%(ids)s) AND token = %(token)s) AS ids
+            """,
+            ids=id_array(emails),
+            token=holder.token,
+        )
+
+    monkeypatch.setattr(rechecks, "mark_sending", only_look)
+
+
+@pytest.mark.parametrize(
+    ("mutate", "handler", "finding"),
+    [
+        (without_the_token_check, "credit", "an effect happened twice"),
+        (without_the_recheck, "letter", "was served though not eligible"),
+        (without_the_commit_before_sending, "letter", "was mailed twice"),
+    ],
+)
+def test_a_missing_safeguard_is_caught(explore, monkeypatch, mutate, handler, finding):
+    mutate(monkeypatch)
+    with pytest.raises((AssertionError, Flaky)) as caught:
+        explore(handler, max_examples=500, stateful_step_count=6, phases=[Phase.generate])
+    assert re.search(
+        f"AssertionError: .*{finding}", "".join(traceback.format_exception(caught.value))
+    )
