@@ -83,7 +83,8 @@ def wait_for(stop: threading.Event, until: datetime | None = None) -> None:
 
 
 def _in_words(exchange: Exchange) -> str:
-    """Of a path's parameters only a job's name is shown, since others may be tokens."""
+    """Of a path's parameters only a job or a page is shown, since others may be tokens."""
     path = PREFIX + exchange.route if exchange.route else "(no such route)"
-    path = path.replace("{job}", exchange.parameters.get("job", "")[:60])
+    for name in ("job", "page"):
+        path = path.replace(f"{{{name}}}", exchange.parameters.get(name, "")[:60])
     return f"{exchange.method} {path} {exchange.status} {exchange.seconds * 1000:.0f} ms"

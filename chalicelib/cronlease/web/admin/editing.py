@@ -1,11 +1,11 @@
 """New and edit. Without JavaScript, a preset or another handler sends the form round once more."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from chalice.app import Response
 
 from cronlease.engine import edits
+from cronlease.engine.handlers import Handler
 from cronlease.engine.jobs import Job
 from cronlease.engine.params import LIMITS, Param, resolve_limits
 from cronlease.engine.submissions import Notice
@@ -116,7 +116,7 @@ def _form(
 ) -> Response:
     handlers = visit.engine.handlers
     handler = handlers.get(typed.get("handler", ""))
-    groups = defaultdict(list, {label: [] for label in wording.KINDS.values()})
+    groups: dict[str, list[Handler]] = {name: [] for name in (*wording.KINDS.values(), "Upkeep")}
     for each in sorted(handlers.values(), key=lambda each: each.name):
         groups["Upkeep" if each.name in UPKEEP_NAMES else wording.KINDS[each.kind]].append(each)
     fault = job_form.field_at_fault(error, _params(visit, typed)) if error else ""

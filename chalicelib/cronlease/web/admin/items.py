@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from chalice.app import Response
 
-from cronlease.engine import items, retrying
+from cronlease.engine import explaining, items, retrying
 from cronlease.engine.submissions import Notice
 from cronlease.errors import InvalidInput
 from cronlease.web.admin.visit import Visit
 from cronlease.web.admin.wording import counted
 
 _REFUSALS_SHOWN = 5
+_MOST_RECHECKED = 1000
 
 
 def listing(visit: Visit) -> Response:
@@ -23,9 +24,19 @@ def listing(visit: Visit) -> Response:
 
 def ask_to_retry(visit: Visit) -> Response:
     """All failed items, or with a key, that person's unknown ones."""
-    key = visit.value("key")
-    retried = _retry(visit, duplicates=bool(key), live=False)
-    return visit.page("retry", job=visit.job, key=key, retried=retried, shown=_REFUSALS_SHOWN)
+    engine, job, key = visit.engine, visit.job, visit.value("key")
+    # Rechecking takes time in step with their number, so very many are only counted.
+    many = not key and items.list_items(engine, job.name, "failed", limit=_MOST_RECHECKED).next
+    answers = explaining.explain_key(engine, job.name, key).answers if key else []
+    return visit.page(
+        "retry",
+        job=job,
+        key=key,
+        address=next((answer.email for answer in answers if answer.email), None),
+        retried=None if many else _retry(visit, duplicates=bool(key), live=False),
+        most=_MOST_RECHECKED,
+        shown=_REFUSALS_SHOWN,
+    )
 
 
 def retry(visit: Visit) -> Response:

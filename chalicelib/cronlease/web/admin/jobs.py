@@ -6,7 +6,6 @@ from chalice.app import Response
 
 from cronlease.engine.edits import STATES
 from cronlease.engine.health import check_health
-from cronlease.engine.jobs import Job
 from cronlease.errors import InvalidInput
 from cronlease.jobs.upkeep import UPKEEP
 from cronlease.store.jobs import recent_changes
@@ -26,7 +25,7 @@ def all_jobs(visit: Visit) -> Response:
     }
     if state not in by_state:
         raise InvalidInput(f"use one of {', '.join(STATES)}.", "state")
-    shown = sorted(by_state[state], key=_place)
+    shown = sorted(by_state[state], key=lambda job: job.title.casefold())
     runs = defaultdict(list)
     for run in recent_runs(visit.engine.database, [job.row.id for job in shown], charts.RUNS):
         runs[run["job"]].append(run)
@@ -67,7 +66,3 @@ def one_job(visit: Visit) -> Response:
         problems=[p for p in check_health(visit.engine).problems if p.job == job.name],
         by_name=visit.roster.jobs,
     )
-
-
-def _place(job: Job) -> str:
-    return job.title.casefold()

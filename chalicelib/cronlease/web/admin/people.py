@@ -1,11 +1,13 @@
 """Find a person: what happened to them, or why nothing did; and their opt-outs."""
 
+import math
 from collections.abc import Iterator
 
 from chalice.app import Response
 
 from cronlease.engine import explaining, suppressing
 from cronlease.engine.addresses import bare_address
+from cronlease.engine.answers import Answer
 from cronlease.engine.submissions import Notice
 from cronlease.errors import InvalidInput
 from cronlease.web.admin.visit import Visit
@@ -34,11 +36,16 @@ def find(visit: Visit) -> Response:
         key=key,
         address=address,
         found=found,
-        answers=sorted(answers, key=lambda answer: answer.status in _ABSENT),
+        answers=sorted(answers, key=_newest_first),
         problem=problem,
         by_name=visit.roster.jobs,
         lists=suppressing.known_lists(engine),
     )
+
+
+def _newest_first(answer: Answer) -> tuple[bool, float]:
+    """What is due now has no time and leads; a job that does not know the person comes last."""
+    return answer.status in _ABSENT, -answer.at.timestamp() if answer.at else -math.inf
 
 
 def change(visit: Visit) -> Response:

@@ -15,7 +15,6 @@ from cronlease.web.admin.wording import counted
 
 _ACTIONS: dict[str, edits.Action] = {action: action for action in get_args(edits.Action)}
 _MEANINGS = {
-    "published": "It has no run ahead: see its schedule and window.",
     "unpublished": "It runs only when asked to.",
     "paused": "Nothing starts, and a run under way stops.",
     "trashed": "It never runs. Restore it from the trash to bring it back.",
@@ -52,7 +51,7 @@ def delete(visit: Visit) -> Response:
 def next_run(visit: Visit, job: Job) -> Iterator[Notice]:
     """Says what publishing has set in motion, by a dry run at the moment of the next run."""
     if not job.next_run_at:
-        yield Notice("warning", f"{job.title} is published. {_MEANINGS['published']}")
+        yield Notice("warning", f"{job.title} is published, but its schedule has no run ahead.")
         return
     later = job.next_run_at if job.next_run_at > job.now else None
     when = f"on {visit.times.full(later)}" if later else "due now"

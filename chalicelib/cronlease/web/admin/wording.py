@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
+from cronlease.engine.jobs import Job
+
 OUTCOMES = ("sent", "done", "skipped", "failed", "unknown", "deferred")
 KINDS = {"mail": "Mail", "sql": "Database work", "call": "Calls"}
 ENDINGS = {
@@ -51,6 +53,13 @@ class Times(NamedTuple):
     def typed(self, moment: datetime | None) -> str:
         """As a datetime-local field holds it."""
         return f"{moment.astimezone(self.zone):%Y-%m-%dT%H:%M}" if moment else ""
+
+    def schedule(self, job: Job) -> str:
+        """The engine leaves UTC unsaid, which would mislead beside times in another zone."""
+        own, separator, local = job.schedule_in_words.partition("; ")
+        names_an_hour = job.cron and job.cron.expression.split()[1:] != ["*"] * 4
+        unsaid = names_an_hour and job.timezone == "UTC" != str(self.zone)
+        return own + (" (UTC)" if unsaid else "") + separator + local
 
     def prose(self, text: str) -> Markup:
         """An engine's message, which gives times in UTC as a log or an alert should."""

@@ -51,6 +51,7 @@ function watchJobForm(form) {
   });
   for (const part of all("[data-affects-slots]", form)) {
     part.addEventListener("input", () => {
+      latest++; // an answer that is on its way would overwrite what was just typed
       clearTimeout(timer);
       timer = setTimeout(refresh, 250, "slots");
     });
