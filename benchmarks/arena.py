@@ -1,4 +1,4 @@
-"""What all contenders share: one durable PostgreSQL, a delay proxy to it, and the Mailgun stand-in."""
+"""What all contenders share: one durable PostgreSQL, a delay proxy and the Mailgun stand-in."""
 
 import time
 from collections.abc import Iterator

@@ -49,10 +49,12 @@ def _noop(count: int, procrastinate_count: int, *, far: bool = False) -> Row:
 
 def _effect(keys: str, workload: Workload) -> Row:
     task = f"credit-{keys.lower()}"
-    entries = (_cronlease("credit"), _pgqueuer(task), _procrastinate(task, 3000))
+    entries = (_cronlease("credit"), _pgqueuer(task, **_WRITING), _procrastinate(task, 3000))
     return Row(f"One SQL effect each, {keys} keys", workload, 20_000, entries, goal=6)
 
 
+# Unbounded, pgqueuer picks the whole queue at once, and sends heartbeats for all that wait.
+_WRITING = {"tasks": 4000}
 _POSTING = {"batch_size": 100, "tasks": 500}
 _NUDGES = (_cronlease("stalled-signup-nudge"), _pgqueuer("nudge", **_POSTING))
 _BATCHES = _pgqueuer("newsletter-batches", jobs=workloads.NEWSLETTER_BATCHES, **_POSTING)
@@ -68,7 +70,7 @@ ROWS = {
         "`rollover`, through the command",
         workloads.ROLLOVER,
         100_000,
-        (Entry("cronlease", "command", {"task": "rollover"}), _pgqueuer("rollover")),
+        (Entry("cronlease", "command", {"task": "rollover"}), _pgqueuer("rollover", **_WRITING)),
         goal=5,
         measure=trials.rate_of_whole_process,
     ),

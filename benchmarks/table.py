@@ -1,4 +1,4 @@
-"""The results as Markdown, with each goal judged, and the conditions under which they were taken."""
+"""The results as Markdown, with each goal judged, and the conditions of the run."""
 
 import os
 import platform
