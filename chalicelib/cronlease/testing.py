@@ -5,6 +5,7 @@ Put `pytest_plugins = ["cronlease.testing"]` in conftest.py, and override `cronl
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import count
@@ -13,8 +14,10 @@ import pytest
 
 from cronlease.engine.roster import Roster
 from cronlease.local.mailgun import MailgunStandIn
+from cronlease.local.mailgun_http import Reply
 from cronlease.local.mailgun_inbox import Mail
 from cronlease.local.postgres import Server, embedded_postgres
+from cronlease.local.sample_jobs import Service
 from cronlease.local.sandbox import SAMPLE_SCHEMA, Clock, Sandbox
 from cronlease.store.database import Database
 from cronlease.store.migrate import apply_migrations
@@ -22,6 +25,7 @@ from cronlease.store.sql import SQL
 
 START = "2026-01-15T12:00:00Z"
 
+_PSQL_ONLY = re.compile(r"(?m)^\\(un)?restrict .*$")  # pg_dump writes these two lines
 _database_numbers = count()
 
 
@@ -35,6 +39,12 @@ def cronlease_schema() -> str | Callable[[str], object]:
 def cronlease_settings() -> dict[str, str]:
     """Settings such as CRON_JOBS. The database and Mailgun are always the local ones."""
     return {"CRON_JOBS": os.environ.get("CRON_JOBS", "")}
+
+
+@pytest.fixture
+def cronlease_strict() -> bool:
+    """Whether a run with errors fails the test."""
+    return True
 
 
 @pytest.fixture(scope="session")
@@ -56,7 +66,7 @@ def cronlease_template(
         if callable(cronlease_schema):
             cronlease_schema(url)
         else:
-            database.run(SQL(cronlease_schema))
+            database.run(SQL(_PSQL_ONLY.sub("", cronlease_schema)))
         Clock(database).set(START)
     return name
 
@@ -70,12 +80,15 @@ def cronlease_database_url(cronlease_server: Server, cronlease_template: str) ->
 
 
 @pytest.fixture
-def cron(cronlease_database_url: str, cronlease_settings: dict[str, str]) -> Iterator[Sandbox]:
+def cron(
+    cronlease_database_url: str, cronlease_settings: dict[str, str], cronlease_strict: bool
+) -> Iterator[Sandbox]:
     with (
         MailgunStandIn() as mailgun,
         closing(Sandbox(cronlease_database_url, mailgun, cronlease_settings)) as sandbox,
     ):
         Roster(sandbox.engine).stored()
+        sandbox.strict = cronlease_strict
         yield sandbox
 
 
@@ -88,6 +101,16 @@ def inbox(cron: Sandbox) -> list[Mail]:
 def clock(cron: Sandbox) -> Clock:
     """Stands still at START until it is set or advanced."""
     return cron.clock
+
+
+@pytest.fixture
+def service() -> Iterator[Service]:
+    """A local server for a job to call: it has `url` and `requests`, and answers 200.
+
+    To change that, set `service.answer = lambda request: Reply(503, "Down")`.
+    """
+    with Service(lambda _: Reply(200, {})) as server:
+        yield server
 
 
 def _administer(server: Server, statement: str) -> None:

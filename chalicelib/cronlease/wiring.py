@@ -1,5 +1,6 @@
 """Finds the handlers and hands the engine its parts."""
 
+import ast
 import importlib.util
 import sys
 import traceback
@@ -9,7 +10,7 @@ from types import ModuleType
 
 from cronlease import jobs
 from cronlease.engine.core import Engine, Launch
-from cronlease.engine.handlers import Handler
+from cronlease.engine.handlers import Handler, call, mail, sql
 from cronlease.errors import CronleaseError, InvalidInput, SettingsError
 from cronlease.schedule import zones
 from cronlease.schedule.cron import Cron
@@ -63,9 +64,10 @@ def _by_name(own: list[Handler]) -> dict[str, Handler]:
 
 
 def _handlers_in(module: ModuleType) -> list[Handler]:
-    """Those that the module holds, alone or in a list; a shipped one only imported is not new."""
+    """Those that the module holds, alone or collected; a shipped one only imported is not new."""
     found: list[Handler] = []
     for value in vars(module).values():
+        value = list(value.values()) if isinstance(value, dict) else value
         for candidate in value if isinstance(value, list | tuple) else [value]:
             if isinstance(candidate, Handler) and candidate not in (*jobs.SHIPPED, *found):
                 found.append(candidate)
@@ -96,7 +98,25 @@ def _load(location: Path, settings: Settings) -> ModuleType:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise SettingsError(settings.redact(_broken(source, error))) from None
+    if line := _unassigned_handler(source, module):
+        raise SettingsError(
+            f"CRON_JOBS: {source}, line {line}: this handler is made and then lost."
+            " Assign it to a name, as in `nudge = …`."
+        )
     return module
+
+
+def _unassigned_handler(source: Path, module: ModuleType) -> int | None:
+    """A lost `replace` would quietly leave the old cohort in force."""
+    names = vars(module)
+    for node in ast.parse(source.read_bytes()).body:
+        match node:
+            case ast.Expr(ast.Call(ast.Name(maker))) if names.get(maker) in (mail, sql, call):
+                return node.lineno
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(owner), "replace"))):
+                if isinstance(names.get(owner), Handler):
+                    return node.lineno
+    return None
 
 
 def _broken(source: Path, error: BaseException) -> str:

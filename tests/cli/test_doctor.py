@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cli.team import use_jobs
+from tests.operations.helpers import enqueue_notices
 from tests.support import NUDGE, add_stalled_users, all_rows
 
 
@@ -101,18 +102,23 @@ def test_a_broken_template_is_an_error(cron, command, tmp_path, text, said):
 
 
 def test_a_missing_setting_is_an_error_where_a_published_job_needs_it(cron, command):
+    def levels():
+        return {each["message"].split()[0]: each["level"] for each in findings(command, "settings")}
+
     cron.configure(MAILGUN_API_KEY="", PUBLIC_URL="")
-    levels = {each["message"].split()[0]: each["level"] for each in findings(command, "settings")}
-    assert levels["MAILGUN_API_KEY"] == "error"
-    assert levels["PUBLIC_URL"] == "note"
-    assert command("doctor").exit_code == 2
+    assert (levels()["MAILGUN_API_KEY"], "PUBLIC_URL" in levels()) == ("warning", False)
+    assert command("doctor").exit_code == 0
+    enqueue_notices(cron)
+    assert levels()["MAILGUN_API_KEY"] == "error"
+    cron.publish(NUDGE)
+    assert (levels()["PUBLIC_URL"], command("doctor").exit_code) == ("error", 2)
 
 
 def test_without_a_database_the_other_settings_are_still_checked(cron, command):
     cron.configure(DATABASE_URL="", MAILGUN_API_KEY="", MAIL_FROM="nobody")
     errors = [each["message"] for each in findings(command, "settings") if each["level"] == "error"]
     names = sorted(message.split()[0] for message in errors)
-    assert names == ["DATABASE_URL", "MAILGUN_API_KEY", "MAIL_FROM"]
+    assert names == ["DATABASE_URL", "MAIL_FROM"]
 
 
 def test_another_stages_ledger_is_an_error(cron, command):

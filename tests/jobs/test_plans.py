@@ -109,7 +109,7 @@ def test_an_unfunded_plan_gets_one_notice_and_pays_once_funded(cron):
 
 
 @pytest.mark.parametrize("email", [None, " ", "a@example.com, b@example.com", "nobody"])
-def test_an_unusable_address_blocks_no_payment(cron, email, caplog):
+def test_an_unusable_address_blocks_no_payment(cron, email):
     user = add_user(cron, email=email)
     for funded in (0, 1000):
         add_plan(
@@ -118,7 +118,7 @@ def test_an_unusable_address_blocks_no_payment(cron, email, caplog):
     assert run_once(cron, "auto-payment").done == 2
     assert len(cron.sql("SELECT id FROM payments")) == 1
     assert notices(cron) == []
-    assert "was not queued" in caplog.text
+    assert [item["state"] for item in cron.items("notifications-send")] == ["skipped"]
 
 
 @pytest.mark.parametrize(

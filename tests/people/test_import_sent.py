@@ -162,3 +162,45 @@ def test_a_query_cannot_write(cron):
         with pytest.raises(InvalidInput, match="one SELECT"):
             load(cron, job=NUDGE, query=query)
     assert all_rows(cron) == before
+
+
+@pytest.mark.parametrize(
+    ("written", "kept", "warned"),
+    [
+        ("2026-01-13 09:30:00+01", "01-13 08:30", False),
+        ("1/13/2026 8:30", "01-13 08:30", False),
+        ("13 Jan 2026", "01-13 00:00", False),
+        ("2030-01-01", "01-15 12:00", False),
+        ("", "01-15 12:00", False),
+        ("01/02/2026", "01-15 12:00", True),
+    ],
+)
+def test_the_time_of_sending_is_kept_and_a_bad_one_still_stops_the_mail(
+    cron, written, kept, warned
+):
+    cron.add(one_row())
+    assert bool(load(cron, f"id,Sent at\n1,{written}").warnings) == warned
+    assert f"{cron.items('hello')[0]['finished_at']:%m-%d %H:%M}" == kept
+    assert cron.run("hello").claimed == 0
+
+
+def test_importing_again_corrects_the_time_of_an_import_and_of_nothing_else(cron):
+    add_stalled_users(cron, 2)
+    cron.add(hello("SELECT id AS key, email FROM users"))
+    later = hello("SELECT key, '' AS email FROM cronlease.history WHERE handler = 'hello'")
+    cron.add(later.replace(name="later"))
+    assert "sent_at" in load(cron, "1").warnings[0]
+    cron.run("hello")
+    assert load(cron, "key,sent_at\n1,2026-01-02\n1,2026-01-01\n2,2026-01-01").warnings == []
+    assert [item["finished_at"].day for item in cron.items("hello")] == [2, 15]
+
+
+def test_an_address_stands_for_whoever_has_it_in_the_cohort(cron, inbox):
+    cron.sql(
+        "INSERT INTO users (email) VALUES ('a@example.com'), ('A@example.com'), ('b@example.com')"
+    )
+    cron.add(hello("SELECT id AS key, email FROM users"))
+    result = load(cron, "email,sent_at\nA@Example.com,2026-01-01\ngone@example.com,2026-01-01")
+    assert (result.added, [line for line, _ in result.unusable]) == (2, [3])
+    cron.run("hello")
+    assert [mail.to for mail in inbox] == ["b@example.com"]

@@ -9,6 +9,7 @@ from cronlease.errors import CronleaseError, did_you_mean
 
 # Section of the help, module, and its commands.
 _COMMANDS = (
+    ("Start", "initializing", ("init",)),
     ("Start", "starting", ("demo", "serve", "migrate", "doctor")),
     ("Run", "running", ("run", "tick", "preview")),
     ("Watch", "listing", ("list", "runs")),
@@ -22,7 +23,7 @@ _COMMANDS = (
     ("Ship", "shipping", ("package", "deploy")),
 )
 _MODULES = {name: module for _, module, names in _COMMANDS for name in names}
-_LOCAL_ONLY = ("demo", "serve", "package", "deploy")
+_LOCAL_ONLY = ("init", "demo", "serve", "package", "deploy")
 _HELP = ("-h", "--help")
 
 

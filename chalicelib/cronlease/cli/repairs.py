@@ -47,7 +47,7 @@ def retry(
 @click.command("import-sent")
 @click.argument("job")
 @click.argument("file", type=people.TEXT_FILE, required=False)
-@click.option("--sql", "query", metavar="QUERY", help="A SELECT that gives `key`, and `period`.")
+@click.option("--sql", "query", metavar="QUERY", help="A SELECT to read in place of FILE.")
 @click.option("--column", metavar="NAME", help="The column of keys, if it is not `key`.")
 @click.option("--period", metavar="PERIOD", help="The period of every key, for a job that recurs.")
 @live_option
@@ -63,7 +63,8 @@ def import_sent(
 ) -> None:
     """Mark keys that an earlier system already mailed.
 
-    FILE is a list of keys or a CSV; - is standard input.
+    FILE is a list of keys or a CSV; - is standard input. An address stands for whoever has it in
+    the cohort now. A `sent_at` column gives the real times, from which later steps count.
     """
     result = importing.import_sent(
         open_engine(),

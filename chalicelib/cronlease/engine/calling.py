@@ -76,6 +76,7 @@ class Calling:
         self._ahead = min(self._ahead + 2, _MOST_AHEAD) if quick else self._ahead // 2
         if context.stored:
             self._stored[item.id] = context.stored
+            shift.report.warn(*context.warnings)
         return [Result(item, Ending.DONE)]
 
     def _failed(self, item: Item, error: BaseException) -> list[Result]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping
 from contextlib import closing
 from datetime import date, datetime
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from cronlease.engine.notices import OUTBOX, notices
+from cronlease.engine.notices import notices
+from cronlease.errors import CronleaseError
 from cronlease.mailer.message import UNSUBSCRIBE_URL, Message
 from cronlease.store import outbox
 from cronlease.store.database import READ_ONLY, Row, Session, host_settings
@@ -20,11 +20,22 @@ if TYPE_CHECKING:
     from cronlease.engine.core import Engine
     from cronlease.engine.jobs import Job
 
-_NOTICES_PER_ROUND_TRIP = 200
 _SHARE_FOR_A_REQUEST = 0.9  # of the item's timeout, so that the request's own error is recorded
 
 # However many threads run handlers, their reads cost one connection.
 _READING = threading.Lock()
+
+
+class _NoAppUrl:
+    """A template may ask `if app_url`, but must not mail a link that leads nowhere."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        raise CronleaseError(
+            "it uses app_url, and APP_URL is not set. Set it, or ask `if app_url`."
+        )
 
 
 class Context:
@@ -35,6 +46,7 @@ class Context:
         self._job = job
         self.now = now
         self.timeout = timeout
+        self.warnings: set[str] = set()  # for the run's report
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -78,7 +90,7 @@ class Context:
         settings, handler = self.engine.settings, self._job.handler
         standard = {
             "app_name": settings.get("APP_NAME"),
-            "app_url": settings.url("APP_URL"),
+            "app_url": settings.url("APP_URL") or _NoAppUrl(),
             "unsubscribe_url": UNSUBSCRIBE_URL
             if handler.kind == "mail" and handler.lists
             else None,
@@ -121,8 +133,8 @@ class CallContext(Context):
 
     def notify(self, template: str, rows: Iterable[Row], *, key: str) -> None:
         """As `Transaction.notify`, in the commit that marks the item done."""
-        for notice in notices(template, rows, key, self.render):
-            self.enqueue(OUTBOX, *notice)
+        for statements in notices(template, rows, key, self.render, self.warnings):
+            self.stored += statements
 
     def request(
         self,
@@ -132,12 +144,16 @@ class CallContext(Context):
         headers: Mapping[str, str] = {},
         *,
         json: object = None,
+        accept: Collection[int] = (),
     ) -> bytes:
-        """Calls a path under the URL in a setting. Gives up to 64 KB of a 2xx answer, or raises."""
+        """Calls a path under the URL in a setting. Gives up to 64 KB of a 2xx answer, or raises.
+
+        `accept` names other statuses that mean success, such as 404 for a repeated DELETE.
+        """
         from cronlease.engine.requesting import request
 
         seconds = self.timeout * _SHARE_FOR_A_REQUEST
-        return request(method, self.setting(url_setting), path, headers, json, seconds)
+        return request(method, self.setting(url_setting), path, headers, json, seconds, accept)
 
     def download_link(self, export_id: str) -> str:
         """A link that works for as long as `cronlease.exports` keeps this id."""
@@ -170,9 +186,7 @@ class Transaction(Context):
     def notify(self, template: str, rows: Iterable[Row], *, key: str) -> None:
         """Queues the template's mail to each row's `email`, once ever for each value of `key`.
 
-        `key` names columns, as in "{id} {due_on}". A row without a usable address is left out.
+        `key` names columns, as in "{id} {due_on}". Without a usable address, it is skipped.
         """
-        rendered = notices(template, rows, key, self.render)
-        queued = (outbox.enqueue(OUTBOX, *notice) for notice in rendered)
-        while statements := list(islice(queued, _NOTICES_PER_ROUND_TRIP)):
+        for statements in notices(template, rows, key, self.render, self.warnings):
             self.session.run(*statements)

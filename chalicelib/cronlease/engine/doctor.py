@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from cronlease.engine.cohort_advice import advise
 from cronlease.engine.composing import compose, values_for
 from cronlease.engine.context import Context
 from cronlease.engine.core import Engine
 from cronlease.engine.handlers import Handler
 from cronlease.engine.jobs import Job
+from cronlease.engine.notices import OUTBOX
 from cronlease.engine.preview import current_rows
 from cronlease.engine.rechecking import SLOW_RECHECK
 from cronlease.engine.roster import Roster
@@ -31,6 +33,9 @@ _SECONDS = 20
 _ANY_KEY = "0" * 32  # reads as a number, as a UUID and as text
 _MISSING_TABLE_OR_COLUMN = ("42P01", "42703")
 _NOT_OF_THE_KEYS_TYPE = "22P02"
+_NO_JOBS_OF_ONES_OWN = "CRON_JOBS is not set, so only the shipped jobs exist. See `cronlease init`."
+_UNFITTED = "Shipped, unpublished, and does not fit your tables. `cronlease run JOB` says why."
+_NEEDS_PARAMETERS = "Shipped, unpublished, and needs parameters. `cronlease edit JOB` lists them."
 _OWN_CLOCK = re.compile(
     r"\b(?:(?:now|(?:clock|statement|transaction)_timestamp)\s*\(\s*\)"
     r"|(?:current_(?:date|time|timestamp)|localtime(?:stamp)?)\b)",
@@ -57,29 +62,44 @@ def examine(engine: Engine, shipped: Collection[Handler]) -> list[Finding]:
         # Without the ledger, each handler's own job stands as it ships.
         now = datetime.now(UTC)
         as_shipped = [Job(engine, JobRow(name, name), now) for name in engine.handlers]
-        return [*faults, *_settings(engine, as_shipped)]
+        return [*faults, *_settings(engine, as_shipped, shipped)]
     jobs = roster.visible()
-    findings = list(_settings(engine, jobs)) or [Finding("ok", SETTINGS, "Nothing is missing.")]
+    findings = list(_settings(engine, jobs, shipped))
+    findings = findings or [Finding("ok", SETTINGS, "Nothing is missing.")]
     findings += _ledger(engine, roster)
     for job in jobs:
         findings += _job(engine, job, shipped)
     return findings
 
 
-def _settings(engine: Engine, jobs: Collection[Job]) -> Iterator[Finding]:
+def _settings(
+    engine: Engine, jobs: Collection[Job], shipped: Collection[Handler]
+) -> Iterator[Finding]:
+    if not engine.settings.get("CRON_JOBS"):
+        yield Finding("note", SETTINGS, _NO_JOBS_OF_ONES_OWN)
     for problem in _if_missing(engine, "CRON_SECRET"):
         yield Finding("warning", SETTINGS, f"{problem} Until then, calls over HTTP are refused.")
     if address := engine.settings.get("MAIL_REDIRECT_TO"):
         yield Finding("note", SETTINGS, f"MAIL_REDIRECT_TO sends every mail to {address}.")
     needing: dict[str, list[Job]] = defaultdict(list)
     for job in jobs:
-        for name in settings_needed(job.handler) if job.has_handler else ():
-            needing[name].append(job)
+        if job.has_handler and not _unused(job, shipped):
+            for name in settings_needed(job.handler):
+                needing[name].append(job)
     for name, users in needing.items():
         published = [job for job in users if job.state == "published"]
         names = ", ".join(job.name for job in published or users)
+        level: Level = "warning" if published else "note"
+        # The outbox ships published, and needs nothing until something is put in it.
+        if any(job.row.waiting_since or job.name != OUTBOX for job in published):
+            level = "error"
         for problem in _if_missing(engine, name):
-            yield Finding("error" if published else "note", SETTINGS, f"{problem} For: {names}.")
+            yield Finding(level, SETTINGS, f"{problem} For: {names}.")
+
+
+def _unused(job: Job, shipped: Collection[Handler]) -> bool:
+    """Whether the team has shown no interest in this shipped job."""
+    return job.state == "unpublished" and job.name == job.row.handler and job.handler in shipped
 
 
 def _if_missing(engine: Engine, name: str) -> list[str]:
@@ -122,7 +142,7 @@ def _privileges(engine: Engine) -> Iterator[Finding]:
             problem = "It is granted to PUBLIC, so any role that reaches the schema can send mail."
             yield Finding("warning", "enqueue", problem, f"REVOKE ALL ON {functions} FROM PUBLIC;")
         elif not grant["reaches"]:
-            problem = f"{role} is granted it, but may not use the schema."
+            problem = f"{role} is granted it, but may not use the schema. If it should send mail:"
             yield Finding(
                 "warning", "enqueue", problem, f"GRANT USAGE ON SCHEMA cronlease TO {role};"
             )
@@ -140,14 +160,14 @@ def _job(engine: Engine, job: Job, shipped: Collection[Handler]) -> list[Finding
         try:
             job.params  # noqa: B018
         except InvalidInput as error:
-            return [Finding("error" if in_use else "note", job.name, str(error))]
+            problem = _NEEDS_PARAMETERS if _unused(job, shipped) else str(error)
+            return [Finding("error" if in_use else "note", job.name, problem)]
         for finding in _sql(engine, job):
             findings.append(finding)
     except CronleaseError as error:
         unfitted = isinstance(error, QueryError) and error.sqlstate in _MISSING_TABLE_OR_COLUMN
         if unfitted and not in_use and job.handler in shipped:
-            problem = f"Unpublished, and does not fit your tables. {engine.describe(error)}"
-            findings.append(Finding("note", job.name, problem))
+            findings.append(Finding("note", job.name, _UNFITTED))
         else:
             retired = not job.has_handler and job.row.state == "unpublished"
             findings.append(
@@ -181,6 +201,8 @@ def _sql(engine: Engine, job: Job) -> Iterator[Finding]:
                 missing += index_advice.for_looking_up(database, one_key)
                 if not missing and not finds_keys_quickly(database, cohort, _ANY_KEY):
                     yield Finding("warning", job.name, SLOW_RECHECK)
+            for level, advice in advise(engine, selection):
+                yield Finding(level, job.name, advice)
         if handler.local:
             missing += index_advice.for_zones(database, handler.local.zones)
         if handler.template:

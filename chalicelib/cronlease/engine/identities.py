@@ -114,6 +114,12 @@ def _boolean(text: str) -> str:
     return _TRUTHS[text.lower()]
 
 
+def time_of_sending(text: str, zone: tzinfo) -> datetime:
+    """A time, or a date alone, which may be written as a spreadsheet would."""
+    day, *clock = re.split(r",? (?=\d\d?:)", text, maxsplit=1)
+    return parse_moment(" ".join((_year_first(day), *clock)), "sent_at", zone)
+
+
 def _year_first(text: str) -> str:
     """A date as a spreadsheet rewrites it, where there is only one way to read it."""
     readings = set()

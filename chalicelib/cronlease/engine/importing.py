@@ -2,23 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple, TextIO
 
 from cronlease.engine import sent_sources
 from cronlease.engine.core import Engine
-from cronlease.engine.identities import Identity, Reader
+from cronlease.engine.identities import Identity, Reader, time_of_sending
+from cronlease.engine.jobs import Job
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection, slot_by_hand
 from cronlease.engine.sheets import MOST_ROWS, Unusable
 from cronlease.errors import InvalidInput
+from cronlease.store.cohorts import handlers_read_from_history
 from cronlease.store.jobs import record_change
-from cronlease.store.questions import cohort_identities
+from cronlease.store.questions import cohort_identities, keys_by_address
 from cronlease.store.repairs import mark_imported
 from cronlease.store.seeding import lock_handler
 
 Identities = Collection[tuple[str, str]]
+Sent = dict[tuple[str, str], str]  # when each was sent, in ISO 8601; '' if not known
 
 _SECONDS = 600
 _CASELESS = re.compile(r"[^@\s:]+@[^@\s:]+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -66,24 +70,30 @@ def import_sent(
         with selection.blaming_the_cohort():
             offered = cohort_identities(engine.database, cohort, MOST_ROWS, _SECONDS)
     read_period = _period_reader(job.name, identity, source.has_periods, period, offered)
-    wanted = _read(source, identity.key, read_period)
-    warnings = [] if wanted or source.unusable else ["There are no rows, so no mail is stopped."]
+    warnings: list[str] = []
+    wanted = _read(source, _key_reader(engine, selection, identity), read_period, job, warnings)
+    if not wanted and not source.unusable:
+        warnings.append("There are no rows, so no mail is stopped.")
+    if wanted and not any(wanted.values()) and (later := _later_steps(engine, job)):
+        warnings.append(
+            f"{later} may count days from this job's history, where these will have today's date."
+            " Add a `sent_at` column with the real times."
+        )
     if identity.key_type == "text":
         wanted = _as_the_cohort_spells(wanted, offered, warnings)
     with engine.database.transaction() as transaction:
         if live:
             transaction.run(lock_handler(handler.name))
         state = "sent" if handler.kind == "mail" else "done"
-        was = mark_imported(
-            transaction, job.row.id, handler.names, sorted(wanted), state, live=live
-        )
+        marks = sorted((*identity, when) for identity, when in wanted.items())
+        was = mark_imported(transaction, job.row.id, handler.names, marks, state, live=live)
         added, closed = was["new"], was["pending"] + was["failed"] + was["skipped"]
         if live and added + closed:
             what = f"items imported as {state}: {added + closed:,}"
             transaction.run(record_change(job.name, origin, what))
     if was["sending"]:
         warnings.append(f"Under way and too late to stop: {was['sending']:,}. Import again later.")
-    in_cohort = len(wanted.intersection(offered)) if handler.cohort else None
+    in_cohort = len(wanted.keys() & offered) if handler.cohort else None
     if wanted and offered and not in_cohort:
         key, example = min(offered)
         warnings.append(
@@ -121,30 +131,85 @@ def _period_reader(
     return lambda _: period
 
 
+def _key_reader(
+    engine: Engine, selection: Selection, identity: Identity
+) -> Callable[[str], list[str]]:
+    """An old list often holds addresses where the job has ids. The cohort says whose they are."""
+    job = selection.job
+    if identity.key_type == "text" or "email" not in selection.shape.columns:
+        return lambda text: [identity.key(text)]
+
+    @cache
+    def owners() -> dict[str, list[str]]:
+        cohort = selection.offer(job.now, slot_by_hand(job.now)).cohort
+        with selection.blaming_the_cohort():
+            return keys_by_address(engine.database, cohort, MOST_ROWS, _SECONDS)
+
+    def read(text: str) -> list[str]:
+        if "@" not in text:
+            return [identity.key(text)]
+        if keys := owners().get(text.lower()):
+            return keys
+        raise InvalidInput(
+            f"of {text[:80]!r} is not known, since nobody in the cohort has that address now;"
+            " if they may join it later, give their id"
+        )
+
+    return read
+
+
 def _read(
-    source: sent_sources.Source, read_key: Reader, read_period: Reader
-) -> set[tuple[str, str]]:
-    wanted = set()
-    for line, key, period in source.rows:
+    source: sent_sources.Source,
+    read_keys: Callable[[str], list[str]],
+    read_period: Reader,
+    job: Job,
+    warnings: list[str],
+) -> Sent:
+    """A time that cannot be read must not cost its row the mark. Of several, the latest counts."""
+    wanted: Sent = {}
+    untimed = []
+    for line, key, period, written in source.rows:
         part = "key"
         try:
-            key, part = read_key(key), "period"
-            wanted.add((key, read_period(period)))
+            keys, part = read_keys(key), "period"
+            period = read_period(period)
         except InvalidInput as error:
             source.unusable.append(Unusable(line, f"the {part} {error.problem}"))
+            continue
+        try:
+            when = _iso(min(time_of_sending(written, job.zone), job.now)) if written else ""
+        except InvalidInput as error:
+            when = ""
+            untimed.append(f"on line {line}: {error.problem}")
+        for each in keys:
+            wanted[each, period] = max(when, wanted.get((each, period), ""))
+    if untimed:
+        warnings.append(
+            f"Times that cannot be read, and count as now: {len(untimed):,}, such as {untimed[0]}"
+        )
     return wanted
 
 
-def _as_the_cohort_spells(
-    wanted: Identities, offered: Identities, warnings: list[str]
-) -> set[tuple[str, str]]:
+def _iso(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat()
+
+
+def _later_steps(engine: Engine, job: Job) -> str:
+    return ", ".join(
+        name
+        for name, handler in engine.handlers.items()
+        if job.handler.name in handlers_read_from_history(handler.cohort or "")
+    )
+
+
+def _as_the_cohort_spells(wanted: Sent, offered: Identities, warnings: list[str]) -> Sent:
     """Text keys are exact, but an address or a UUID is the same person in any letter case."""
     spellings = defaultdict(set)
     for key, _ in offered:
         spellings[_loosely(key)].add(key)
-    result: set[tuple[str, str]] = set()
+    result: Sent = {}
     near_misses = []
-    for key, period in wanted:
+    for (key, period), when in wanted.items():
         alike = spellings.get(_loosely(key), set())
         if _CASELESS.fullmatch(key):
             same = alike or {key, key.lower()}
@@ -152,7 +217,8 @@ def _as_the_cohort_spells(
             same = {other for other in alike if other.strip() == key}
             if alike and not same:
                 near_misses.append((key, min(alike)))
-        result.update((spelling, period) for spelling in same or [key])
+        for spelling in same or [key]:
+            result[spelling, period] = max(when, result.get((spelling, period), ""))
     if near_misses:
         ours, theirs = min(near_misses)
         warnings.append(

@@ -57,7 +57,7 @@ class Lookup:
         selection, by_period = self._selection, defaultdict(list)
         for zone in zones:
             by_period[zone.period].append(zone)
-        query = selection._query(moment, moment)
+        query = selection.query(moment, moment)
         parts = [Part(selection.with_zones(query, due), name) for name, due in by_period.items()]
         return Cohort(selection.shape, parts)
 
@@ -69,6 +69,6 @@ class Lookup:
             return {}
         cron, late = Cron.parse(local.cron), local.late(job.handler.kind)
         by_moment = defaultdict(list)
-        for spelling in self._selection._spellings:
+        for spelling in self._selection.spellings:
             by_moment[cron.next(job.now, resolve(spelling) or job.zone)].append(spelling)
         return {at: due_zones(cron, names, at, late, job.zone) for at, names in by_moment.items()}

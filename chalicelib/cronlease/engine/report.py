@@ -25,6 +25,10 @@ class Report:
         self.seconds_late: float | None = None
         self.backlog: int | None = None
 
+    def __repr__(self) -> str:
+        shown = (f"{name}={value!r}" for name, value in self.as_dict().items() if value)
+        return f"Report({', '.join(shown)})"
+
     @property
     def ok(self) -> bool:
         return not self.errors

@@ -2,7 +2,7 @@
 
 import json
 import ssl
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from functools import cache
 from http.client import HTTPException
@@ -20,7 +20,13 @@ _tls_context = cache(ssl.create_default_context)  # loading certificates costs m
 
 
 def request(
-    method: str, base: str, path: str, headers: Mapping[str, str], payload: object, seconds: float
+    method: str,
+    base: str,
+    path: str,
+    headers: Mapping[str, str],
+    payload: object,
+    seconds: float,
+    accept: Collection[int] = (),
 ) -> bytes:
     """The start of a 2xx answer's body. No error quotes the server, which may echo a secret."""
     url = urlsplit(base)
@@ -43,7 +49,7 @@ def request(
             if not body:
                 connection.send(b"")  # the socket holds a head back until it has the body
             with closing(connection.getresponse()) as answer:
-                if 200 <= answer.status < 300:
+                if 200 <= answer.status < 300 or answer.status in accept:
                     return answer.read(LARGEST_ANSWER, decode_content=False)
     except (OSError, HTTPError, HTTPException, ValueError) as error:
         raise CronleaseError(f"The request to {host} failed: {_why(error, seconds)}.") from None

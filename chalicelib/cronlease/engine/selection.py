@@ -22,7 +22,6 @@ from cronlease.store.zones import MOST_SPELLINGS, zone_spellings
 _SLOT_SHAPE = Shape(("key", "period"), SQL("c.key"), None, SQL("NULL::text"))
 _FULL_PASS_EVERY = timedelta(hours=1)
 _CHANGE_OVERLAP = timedelta(minutes=15)  # longer than a host's transaction should ever be
-_FREQUENT = timedelta(days=32)
 _ZONES_NAMED = 10
 
 
@@ -33,16 +32,16 @@ class Selection:
         self.warnings: list[str] = []
         self._handler = handler = job.handler
         self._text = without_comments(handler.cohort or "")
-        self._spellings: list[str] = []
+        self.spellings: list[str] = []
         self._due: dict[datetime, list[DueZone]] = {}
         self.shape = _SLOT_SHAPE
         if handler.cohort:
             with self.blaming_the_cohort():
-                query = self._query(job.now, job.now)
+                query = self.query(job.now, job.now)
                 query = self.with_zones(query, []) if handler.local else query
                 self.shape = describe(engine.database, query, mail=handler.kind == "mail")
                 if handler.local:
-                    self._spellings = zone_spellings(engine.database, handler.local.zones, seconds)
+                    self.spellings = zone_spellings(engine.database, handler.local.zones, seconds)
                 self._check()
 
     def offer(self, now: datetime, slot: datetime, *, since: datetime | None = None) -> Offer:
@@ -53,7 +52,7 @@ class Selection:
         else:
             cohort = self.cohort(now, [slot_period(slot)])
         lists = handler.lists if handler.kind == "mail" else None
-        return Offer(cohort, handler.names, lists, self.seconds)
+        return Offer(cohort, handler.names, lists, self.seconds, bool(handler.cohort))
 
     def cohort(self, now: datetime, periods: Collection[str]) -> Cohort:
         """The cohort as of `now`, for items of these periods."""
@@ -64,8 +63,8 @@ class Selection:
             return Cohort(self.shape, wanted or parts[:1])
         if handler.each_slot or handler.takes_slots:
             slots = {period: _slot_of(period) or now for period in periods}
-            return Cohort(self.shape, [Part(self._query(now, slots[p]), p) for p in slots])
-        return Cohort(self.shape, [Part(self._query(now, now))])
+            return Cohort(self.shape, [Part(self.query(now, slots[p]), p) for p in slots])
+        return Cohort(self.shape, [Part(self.query(now, now))])
 
     def partial_since(self) -> datetime | None:
         """When the last seed was, if this one may skip what that saw; None for a full pass."""
@@ -75,12 +74,12 @@ class Selection:
         interval = min(_FULL_PASS_EVERY, local.late(self._handler.kind) / 3)
         return row.seeded_at if self.job.now - row.fully_seeded_at < interval else None
 
-    def is_disposable(self, slot: datetime) -> bool:
-        """Whether the items' period is the engine's own, and is superseded long before pruning."""
-        handler, cron = self._handler, self.job.cron
-        if self.shape.period or not (handler.local or handler.each_slot or handler.takes_slots):
-            return False
-        return bool(handler.local or not cron or cron.next(slot, self.job.zone) - slot < _FREQUENT)
+    @property
+    def is_disposable(self) -> bool:
+        """Whether the items' period is the engine's own, which cannot be due again once pruned."""
+        handler = self._handler
+        recurs = handler.local or handler.each_slot or handler.takes_slots
+        return bool(recurs) and not self.shape.period
 
     def judge(self, size: Size) -> str | None:
         """Notes rows that were left out. Returns why the cohort is refused, if it is."""
@@ -89,12 +88,24 @@ class Selection:
                 f"Rows with a null key, or one over {LONGEST_KEY} characters, were left out."
             )
         limit = self.job.limits.max_cohort
-        if limit is None or size.new <= limit:
-            return None
+        if size.reshaped or limit is None or size.new <= limit:
+            return self.reshaping(size)
         return (
             f"The cohort has {size.new:,} new items, over max_cohort ({limit:,}), so a live run"
             f" claims none. Fix the query, or run `cronlease edit {self.job.name}"
             f" --set max_cohort={size.new}`."
+        )
+
+    def reshaping(self, size: Size) -> str | None:
+        if not size.reshaped:
+            return None
+        name = self._handler.name
+        opt_outs = f", and list={self._handler.lists[0]!r}" if self._handler.lists else ""
+        return (
+            f"The cohort's `key` or `period` is no longer of the form that {name} has on record,"
+            " so everybody would be served again, and a live run claims none. Undo that edit, or"
+            f" mark those already served in the new form: `cronlease import-sent {self.job.name}`."
+            f" To start afresh, give the handler a new name{opt_outs}."
         )
 
     @contextmanager
@@ -110,12 +121,14 @@ class Selection:
                     " Correct it, or fit a shipped handler to your tables in your CRON_JOBS file:"
                     f' `mine = {name.replace("-", "_")}.replace(cohort="SELECT …")`.'
                 )
+            elif "operator does not exist" in str(error) and "cronlease.history" in self._text:
+                fix = " The history's key and period are text: write `h.key = u.id::text`."
             elif "row-level security" in str(error):
                 fix = " Connect as the table's owner, or as a role with BYPASSRLS."
             problem = f"The cohort of {name} failed: {str(error).rstrip('.')}.{fix}"
             raise QueryError(problem, error.sqlstate) from None
 
-    def _query(self, now: datetime, slot: datetime) -> SQL:
+    def query(self, now: datetime, slot: datetime) -> SQL:
         if not self._text:
             return bind("SELECT %(key)s::text AS key", key=_slot_key(self.job))
         own_slot = {"slot": slot} if self._handler.each_slot else {}
@@ -131,7 +144,7 @@ class Selection:
         changed = None
         if since and local and local.changed_at:
             changed = (local.changed_at, since - _CHANGE_OVERLAP)
-        query = self._query(now, now)
+        query = self.query(now, now)
         return [
             Part(
                 self.with_zones(query, zones),
@@ -152,7 +165,7 @@ class Selection:
         minute, local = now.replace(second=0, microsecond=0), self._handler.local
         if local and minute not in self._due:
             cron, late = Cron.parse(local.cron, "local"), local.late(self._handler.kind)
-            self._due[minute] = due_zones(cron, self._spellings, minute, late, self.job.zone)
+            self._due[minute] = due_zones(cron, self.spellings, minute, late, self.job.zone)
         return self._due[minute]
 
     def _check(self) -> None:
@@ -161,9 +174,9 @@ class Selection:
             raise QueryError("with each_slot=True the slot is the period; drop the `period` column")
         if local and local.changed_at and local.changed_at not in self.shape.columns:
             raise QueryError(f"it must return `{local.changed_at}`, its changed_at column")
-        if local and len(self._spellings) > MOST_SPELLINGS:
+        if local and len(self.spellings) > MOST_SPELLINGS:
             raise QueryError(f"{local.zones} holds over {MOST_SPELLINGS:,} different values")
-        if unknown := unknown_zones(self._spellings):
+        if unknown := unknown_zones(self.spellings):
             named = ", ".join(repr(name[:60]) for name in unknown[:_ZONES_NAMED])
             more = f" and {len(unknown) - _ZONES_NAMED} more" if unknown[_ZONES_NAMED:] else ""
             self.warnings.append(

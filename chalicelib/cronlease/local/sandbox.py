@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from cronlease.engine import edits, preview, runner
+from cronlease.engine import edits, importing, preview, runner
 from cronlease.engine.core import Engine, Invocation, Launch
 from cronlease.engine.handlers import Handler
 from cronlease.engine.report import Report
@@ -51,11 +51,15 @@ class Clock:
 
 
 class Sandbox:
-    """Detached runs are queued in `launches`, and `tick` or `finish_launches` runs them in turn."""
+    """Detached runs are queued in `launches`, and `tick` or `finish_launches` runs them in turn.
+
+    While `strict`, a report with errors raises, so that an empty inbox cannot hide a broken job.
+    """
 
     def __init__(
         self, database_url: str, mailgun: MailgunStandIn, settings: Mapping[str, str] = {}
     ) -> None:
+        self.strict = False
         self.mailgun = mailgun
         self.database = Database(database_url)
         self.clock = Clock(self.database)
@@ -96,11 +100,15 @@ class Sandbox:
 
     def run(self, job: str) -> Report:
         """A live run, as `cronlease run JOB --live` makes it."""
-        return runner.run(self.engine, job, Invocation("command"))
+        return self._checked(runner.run(self.engine, job, Invocation("command")))
 
     def dry_run(self, job: str, as_of: datetime | str | None = None) -> Report:
         moment = parse_moment(as_of, "as_of") if isinstance(as_of, str) else as_of
-        return preview.dry_run(self.engine, job, as_of=moment)
+        return self._checked(preview.dry_run(self.engine, job, as_of=moment))
+
+    def import_sent(self, job: str, query: str) -> importing.Imported:
+        """As `cronlease import-sent JOB --sql QUERY --live`."""
+        return importing.import_sent(self.engine, job, query=query, live=True, origin="test")
 
     def publish(self, *jobs: str) -> None:
         for job in jobs:
@@ -120,12 +128,18 @@ class Sandbox:
             raise report.cause
         return {report.job: report for report in reversed(self.finish_launches())}
 
+    def live_through(self, *, days: float, every_hours: float = 6) -> None:
+        """Moves the clock on in steps, and ticks after each."""
+        for _ in range(round(days * 24 / every_hours)):
+            self.clock.advance(hours=every_hours)
+            self.tick()
+
     def finish_launches(self) -> list[Report]:
         reports = []
         while self.launches:
             launch = self.launches.popleft()
             reports.append(runner.run(self.engine, launch.job, launch.invocation()))
-        return reports
+        return [self._checked(report) for report in reports]
 
     def items(self, job: str) -> list[Row]:
         return self.sql(
@@ -136,6 +150,14 @@ class Sandbox:
             """,
             job=job,
         )
+
+    def _checked(self, report: Report) -> Report:
+        if self.strict and not report.ok:
+            raise AssertionError(
+                f"{report.job}: {' '.join(report.error_messages)}"
+                " (Where a test expects errors, set `cron.strict = False`.)"
+            )
+        return report
 
     def _build(self) -> Engine:
         return build_engine(self.environment, detach=self.launches.append, handlers=self._handlers)

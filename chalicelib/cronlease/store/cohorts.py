@@ -1,12 +1,13 @@
 """Wraps a team's cohort query so that each row has its identity in the ledger."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime
 from typing import NamedTuple
 
 from cronlease.errors import QueryError
 from cronlease.store.database import READ_ONLY, Session, host_settings
-from cronlease.store.sql import SQL, bind, identifier, literal, untyped_array
+from cronlease.store.sql import SQL, bind, identifier, literal, untyped_array, without_comments
 
 _WRONG_SHAPE = "42804"
 _BOOLEAN = 16
@@ -121,6 +122,15 @@ def finds_keys_quickly(session: Session, cohort: Cohort, key: str) -> bool:
     )
     one, whole = (rows[0]["QUERY PLAN"][0]["Plan"]["Total Cost"] for rows in plans)
     return bool(one < max(_CHEAP_PLAN, whole / 4))
+
+
+def handlers_read_from_history(query: str) -> set[str]:
+    """The names in each `handler = '…'` or `handler IN (…)` of a query that reads the history."""
+    text = without_comments(query)
+    if "cronlease.history" not in text.lower():
+        return set()
+    compared = re.findall(r"(?i)\bhandler\s*(?:=\s*('[^']*')|IN\s*\(([^()]*)\))", text)
+    return {name for pair in compared for name in re.findall(r"'([^']*)'", "".join(pair))}
 
 
 def _as_text(column: str, type_oid: int, expressions: dict[int, str]) -> SQL:

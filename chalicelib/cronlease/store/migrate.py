@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from cronlease.errors import Unavailable
+from cronlease.store import privileges
 from cronlease.store.database import Database
 from cronlease.store.sql import SQL
 
@@ -36,6 +37,7 @@ def apply_migrations(database: Database) -> list[str]:
         [found] = transaction.query(_BEGIN)
         if found["server"] < _OLDEST_SERVER:
             raise Unavailable("cronlease needs PostgreSQL 14 or later. Upgrade the server.")
+        granted = privileges.grants(transaction)
         if not found["has_schema"]:
             # IF NOT EXISTS would need the CREATE privilege even where the schema was made for us.
             transaction.query("CREATE SCHEMA cronlease")
@@ -44,4 +46,5 @@ def apply_migrations(database: Database) -> list[str]:
         for name in missing:
             transaction.run(SQL((_FOLDER / f"{name}.sql").read_text(encoding="utf-8")))
             transaction.query("INSERT INTO cronlease.migrations VALUES (%(name)s)", name=name)
+        privileges.revoke_all_but(transaction, granted)
     return missing

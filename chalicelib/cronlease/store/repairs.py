@@ -13,8 +13,9 @@ _CHUNK = 10_000
 
 # Of an item under several names of its handler, the most final counts, as it does for a seed.
 _KNOWN = """
-    SELECT g.key, g.period, known.id, known.state
-    FROM (SELECT e ->> 0 AS key, e ->> 1 AS period FROM jsonb_array_elements(%(given)s::jsonb) e) g
+    SELECT g.*, known.id, known.state
+    FROM (SELECT e ->> 0 AS key, e ->> 1 AS period, nullif(e ->> 2, '')::timestamptz AS sent_at
+          FROM jsonb_array_elements(%(given)s::jsonb) e) g
     LEFT JOIN LATERAL (
         SELECT id, state FROM cronlease.items
         WHERE handler = ANY (%(names)s::text[]) AND period = g.period
@@ -82,13 +83,14 @@ def mark_imported(
     transaction: Session,
     job_id: int,
     handler_names: Sequence[str],
-    identities: Sequence[tuple[str, str]],
+    identities: Sequence[tuple[str, str, str]],
     state: str,
     *,
     live: bool,
 ) -> Counter[str]:
     """Counts the identities by the state that they had: `new` for those with no item.
 
+    Each is a key, a period, and when it was sent or ''. Importing again can correct that time.
     The caller holds the handler's lock. `enqueue` does not take it, so closing comes after adding.
     """
     before: Counter[str] = Counter()
@@ -102,7 +104,7 @@ def mark_imported(
                 INSERT INTO cronlease.items
                     (job_id, handler, key, period, state, reason, seeded_at, finished_at)
                 SELECT %(job_id)s, %(handler)s, key, period, %(state)s, 'imported',
-                       cronlease.now(), cronlease.now()
+                       cronlease.now(), coalesce(sent_at, cronlease.now())
                 FROM known WHERE id IS NULL ON CONFLICT DO NOTHING)
             """,
             **values,
@@ -122,6 +124,18 @@ def mark_imported(
             known=known,
             **values,
         )
-        [rows] = transaction.run(BY_INDEX, count, *([close] if live else []))
+        backdate = SQL(f"""
+            WITH known AS MATERIALIZED ({known}), times AS MATERIALIZED (
+                SELECT jsonb_object_agg(id, sent_at) AS by_id FROM known
+                WHERE id IS NOT NULL AND sent_at IS NOT NULL)
+            UPDATE cronlease.items
+            SET finished_at = ((SELECT by_id FROM times) ->> id::text)::timestamptz
+            WHERE id = ANY (ARRAY(SELECT id FROM known WHERE sent_at IS NOT NULL))
+              AND reason = 'imported'
+              AND finished_at <> ((SELECT by_id FROM times) ->> id::text)::timestamptz
+        """)
+        timed = any(when for _, _, when in identities[start : start + _CHUNK])
+        writes = [close, *([backdate] if timed else [])] if live else []
+        [rows] = transaction.run(BY_INDEX, count, *writes)
         before.update({row["state"]: row["count"] for row in rows})
     return before

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cronlease.store.claims import Holder, while_run_is_live
 from cronlease.store.cohorts import Cohort
 from cronlease.store.database import READ_ONLY, Row, Session, host_settings
+from cronlease.store.reshaping import reshaped
 from cronlease.store.sql import SQL, bind, literal
 from cronlease.store.suppressions import lists_of, suppression_reason
 
@@ -41,7 +42,8 @@ _NEW_ROWS = """
         END
     ), _size AS (
         SELECT count(*) FILTER (WHERE usable) AS new,
-               coalesce(bool_or(NOT usable), false) AS keyless
+               coalesce(bool_or(NOT usable), false) AS keyless,
+               %(reshaped)s AS reshaped
         FROM _new
     )
 """
@@ -49,7 +51,9 @@ _NEW_ROWS = """
 # All or nothing: a cohort over its limit seeds no item and leaves the slot unused.
 _SEED = """
     WITH %(new_rows)s, _allowed AS (
-        SELECT coalesce(new <= %(max_cohort)s, true) AND %(run_is_live)s AS allowed FROM _size
+        SELECT coalesce(new <= %(max_cohort)s, true) AND NOT reshaped AND %(run_is_live)s
+               AS allowed
+        FROM _size
     ), _added AS (
         INSERT INTO cronlease.items
             (job_id, handler, key, period, email, seeded_at, available_at, disposable)
@@ -78,11 +82,13 @@ class Offer(NamedTuple):
     handler_names: Sequence[str]  # the present name first
     lists: Sequence[str] | None  # None for work that is not mail
     seconds: float
+    own_keys: bool  # False for a slot's item, whose key the engine makes
 
 
 class Size(NamedTuple):
     new: int = 0
     keyless: bool = False  # some rows had no usable key
+    reshaped: bool = False  # the keys or periods are unlike all those on record
 
 
 def count_new(session: Session, offer: Offer) -> Size:
@@ -117,7 +123,7 @@ def seed(
         _SEED,
         new_rows=_new_rows(offer),
         job_id=holder.job_id,
-        run_is_live=while_run_is_live(holder.run_id),
+        run_is_live=while_run_is_live(holder),
         handler=handler,
         now=now,
         slot=slot,
@@ -126,7 +132,7 @@ def seed(
         in_full=in_full,
     )
     # Nothing renews the lease during a long seed, so the run's row stays locked throughout.
-    keep_run = SQL(f"SELECT WHERE {while_run_is_live(holder.run_id)}")
+    keep_run = SQL(f"SELECT WHERE {while_run_is_live(holder)}")
     [[size]] = session.run(host_settings(offer.seconds), keep_run, lock_handler(handler), statement)
     return Size(**size)
 
@@ -146,11 +152,14 @@ def _read(session: Session, offer: Offer, selection: SQL) -> list[Row]:
 
 def _new_rows(offer: Offer) -> SQL:
     names, lists = offer.handler_names, offer.lists
+    is_handler = SQL(f"handler IN ({', '.join(map(literal, names))})")
+    own_period = offer.cohort.shape.period is not None
     return bind(
         _NEW_ROWS,
         rows=offer.cohort.rows(),
         longest=LONGEST_KEY,
-        is_handler=SQL(f"handler IN ({', '.join(map(literal, names))})"),
+        is_handler=is_handler,
+        reshaped=offer.own_keys and reshaped(is_handler, own_period=own_period),
         most_final_first=SQL("ORDER BY state = 'skipped'" if len(names) > 1 else ""),
         email=SQL("NULL::text" if lists is None else "nullif(btrim(email::text), '')"),
         suppression=None if lists is None else suppression_reason(lists_of(lists)),

@@ -1,0 +1,80 @@
+import pytest
+
+DRIP = ("drip-1", "drip-2", "drip-3")
+
+
+def add_user(cron, email, active=True):
+    cron.sql(
+        "INSERT INTO auth_user (email, is_active, date_joined)"
+        " VALUES (%(email)s, %(active)s, %(now)s - interval '1 day')",
+        email=email,
+        active=active,
+    )
+
+
+def test_each_address_gets_the_drip_once_and_spaced(cron, inbox):
+    for email in ("shared@example.com", "Shared@example.com", ""):
+        add_user(cron, email)
+    add_user(cron, "inactive@example.com", active=False)
+    cron.publish(*DRIP)
+    cron.live_through(days=10, every_hours=24)
+    assert [mail.to for mail in inbox] == ["shared@example.com"] * 3
+    assert [cron.items(step)[0]["finished_at"].day for step in DRIP] == [16, 19, 23]
+    assert [item["reason"] for item in cron.items("drip-1")[1:]] == [
+        "shares an address",
+        "no address",
+    ]
+
+
+def test_a_user_who_is_deactivated_leaves_the_drip(cron, inbox):
+    add_user(cron, "new@example.com")
+    cron.publish(*DRIP)
+    cron.tick()
+    cron.sql("UPDATE auth_user SET is_active = false")
+    cron.live_through(days=4, every_hours=24)
+    assert [mail.subject for mail in inbox] == ["Welcome"]
+
+
+def test_the_drip_goes_on_from_an_old_list_of_addresses(cron, inbox):
+    add_user(cron, "new@example.com")
+    cron.sql("INSERT INTO old_mail_log VALUES ('New@Example.com', 1, %(now)s - interval '1 day')")
+    cron.import_sent(
+        "drip-1",
+        "SELECT u.id AS key, sent_at FROM old_mail_log o"
+        " JOIN auth_user u ON lower(u.email) = lower(o.email) WHERE step = 1",
+    )
+    cron.publish(*DRIP)
+    cron.live_through(days=2, every_hours=24)
+    assert [mail.subject for mail in inbox] == ["Invite your team"]
+
+
+def test_a_failed_invoice_earns_three_reminders(cron, inbox):
+    add_user(cron, "payer@example.com")
+    cron.sql("INSERT INTO billing_invoice VALUES (7, 1, 'failed', %(now)s)")
+    cron.publish("dunning")
+    cron.live_through(days=10, every_hours=24)
+    assert [mail.subject for mail in inbox] == [
+        "Payment failed: invoice 7",
+        "Reminder: invoice 7",
+        "Last reminder: invoice 7",
+    ]
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_an_account_is_erased_after_its_grace_unless_cancelled(cron, clock, service, cancelled):
+    cron.configure(CRM_URL=service.url, CRM_KEY="sample-crm-key")
+    add_user(cron, "leaving@example.com")
+    cron.publish("delete-account")
+    cron.sql("""
+        SELECT cronlease.enqueue(
+            'delete-account', 'request-1', '{"user_id": 1}', %(now)s + interval '14 days')
+    """)
+    cron.tick()
+    assert not service.requests
+
+    if cancelled:
+        cron.sql("SELECT cronlease.cancel('delete-account', 'request-1')")
+    clock.advance(days=14)
+    cron.tick()
+    assert [request.path for request in service.requests] == ([] if cancelled else ["/contacts/1"])
+    assert cron.sql("SELECT is_active FROM auth_user") == [{"is_active": cancelled}]
