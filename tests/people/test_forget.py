@@ -139,3 +139,15 @@ def test_a_job_that_names_them_is_pointed_out(cron):
     cron.set("report", to=ONE)
     [left] = erase(cron).left
     assert "report" in left
+
+
+def test_a_message_that_the_admin_pages_have_not_shown_is_cleared(cron):
+    cron.sql(
+        "INSERT INTO cronlease.spent_tokens (token, notices) VALUES ('a', %(text)s), ('b', NULL)",
+        text=f'[["bad", "Mailgun refused {ONE}"]]',
+    )
+    forget(cron.engine, ONE, origin="test")
+    assert ONE in ledger_text(cron)
+    erase(cron)
+    left = cron.sql("SELECT notices FROM cronlease.spent_tokens ORDER BY token")
+    assert left == [{"notices": []}, {"notices": None}]

@@ -31,6 +31,8 @@ def forget(engine: Engine, address: str, *, live: bool = False, origin: str) -> 
     with database.transaction() as transaction:
         texts = stored.erase_texts(transaction, address, live=live)
         suppressions = len(entries_of(transaction, [address]))
+        if live:
+            transaction.run(stored.CLEAR_UNSHOWN_MESSAGES)
         if live and (theirs or others or texts or suppressions):
             ids = ([item["id"] for item in items] for items in (theirs, others))
             stored.erase_items(transaction, address, *ids)

@@ -9,6 +9,11 @@ from cronlease.store.sql import SQL, bind, id_array
 # Still an address, so that another person's notice that named it can be retried.
 STAND_IN = "forgotten@example.invalid"
 
+# A message that the admin pages have yet to show may quote an error that names them.
+CLEAR_UNSHOWN_MESSAGES = SQL(
+    "UPDATE cronlease.spent_tokens SET notices = '[]' WHERE notices IS NOT NULL"
+)
+
 _TEXTS = (
     ("runs", "error", "text"),
     ("runs", "warnings", "jsonb"),
