@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
-from functools import partial
+from functools import lru_cache, partial
 from uuid import UUID
 
 from cronlease.engine.core import Engine
@@ -120,8 +120,11 @@ def time_of_sending(text: str, zone: tzinfo) -> datetime:
     return parse_moment(" ".join((_year_first(day), *clock)), "sent_at", zone)
 
 
+@lru_cache(maxsize=4096)  # a long list has few days, and strptime is slow
 def _year_first(text: str) -> str:
     """A date as a spreadsheet rewrites it, where there is only one way to read it."""
+    if text[:4].isdigit():
+        return text
     readings = set()
     for form in _DATE_FORMS:
         with suppress(ValueError):

@@ -28,8 +28,10 @@ def free_skipped(job: str, keys: Sequence[str]) -> SQL:
     return bind(
         """
         DELETE FROM cronlease.items
-        WHERE handler = (SELECT handler FROM cronlease.jobs WHERE name = %(job)s)
-          AND key = ANY (%(keys)s::text[]) AND period = ''
+        WHERE id = ANY (ARRAY(
+                SELECT (SELECT id FROM cronlease.items
+                        WHERE handler = jobs.handler COLLATE "C" AND key = wanted AND period = '')
+                FROM cronlease.jobs, unnest(%(keys)s::text[]) wanted WHERE name = %(job)s))
           AND state = 'skipped' AND reason = ANY (%(reasons)s::text[])
         """,
         job=job,

@@ -12,15 +12,18 @@ from cronlease.store.sql import SQL, bind, id_array
 _CHUNK = 10_000
 
 # Of an item under several names of its handler, the most final counts, as it does for a seed.
+# Each lookup is by equality: on a ledger analysed while empty, `key IN` would scan the handler.
 _KNOWN = """
     SELECT g.*, known.id, known.state
     FROM (SELECT e ->> 0 AS key, e ->> 1 AS period, nullif(e ->> 2, '')::timestamptz AS sent_at
           FROM jsonb_array_elements(%(given)s::jsonb) e) g
     LEFT JOIN LATERAL (
-        SELECT id, state FROM cronlease.items
-        WHERE handler = ANY (%(names)s::text[]) AND period = g.period
-          AND key IN (g.key, CASE WHEN strpos(g.key, '@') > 0
-                                  THEN cronlease.forgotten_key(g.key) END)
+        SELECT id, state
+        FROM unnest(%(names)s::text[]) name,
+             unnest(ARRAY[g.key, CASE WHEN strpos(g.key, '@') > 0
+                                      THEN cronlease.forgotten_key(g.key) END]) spelling,
+             LATERAL (SELECT id, state FROM cronlease.items
+                      WHERE handler = name AND key = spelling AND period = g.period LIMIT 1) item
         ORDER BY state = 'skipped' LIMIT 1
     ) known ON true
 """
