@@ -27,7 +27,7 @@ class Worker(Engine):
         self.database = _CountingDatabase(engine.database, self)
         self.number, self.fate, self.report = number, fate, None
         self.frozen = self.ended = self._dead = False
-        self._crash = None
+        self._crash, self._threads = None, set()
         self._steps_left, self._steps_under_way = at_step, 0
         self._changed = threading.Condition()
 
@@ -46,6 +46,7 @@ class Worker(Engine):
     def step(self):
         """Gives whether this is the fateful step."""
         with self._changed:
+            self._threads.add(threading.current_thread())
             fateful = self._steps_left == 0
             self._steps_left -= 1
             self.frozen |= fateful and self.fate == "freezes"
@@ -79,6 +80,9 @@ class Worker(Engine):
 
         with self._changed:
             assert self._changed.wait_for(at_rest, 30), "the run hangs"
+        if self.ended and not self.frozen:
+            for thread in self._threads.copy():
+                thread.join(5)  # a killed run's last request may still be on its way
         if self._crash:
             raise self._crash
 
