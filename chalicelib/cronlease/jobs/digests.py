@@ -27,8 +27,9 @@ activity_digest = mail(
                 THEN z.midnight_month_ago
         END AS since) covered
         WHERE u.digest IS NOT NULL AND since IS NOT NULL
-          AND EXISTS (SELECT FROM activity
-                      WHERE user_id = u.id AND happened_at >= since AND happened_at < z.midnight)
+          -- An EXISTS becomes a join, which on stale statistics reads all activity for each user.
+          AND since <= (SELECT max(happened_at) FROM activity
+                        WHERE user_id = u.id AND happened_at < z.midnight)
     """,
     template="activity_digest",
     list="digest",

@@ -22,15 +22,20 @@ from cronlease import (
 _MOST_ROWS = 10_000
 _ROWS_SHOWN = 50
 
+# Not from cronlease.history, which would read every item ever kept to count those of a week.
 _JOB_RESULTS = """
-    SELECT handler AS job,
-           count(*) FILTER (WHERE state IN ('sent', 'done')) AS succeeded,
-           count(*) FILTER (WHERE state = 'skipped') AS skipped,
-           count(*) FILTER (WHERE state = 'failed') AS failed,
-           count(*) FILTER (WHERE state = 'unknown') AS unknown
-    FROM cronlease.history
-    WHERE finished_at > %(now)s - make_interval(days => %(days)s) AND finished_at <= %(now)s
-    GROUP BY handler ORDER BY handler
+    SELECT coalesce((SELECT name FROM cronlease.renamed_handlers WHERE former = handler),
+                    handler) COLLATE "C" AS job,
+           sum(items) FILTER (WHERE wanted IN ('sent', 'done')) AS succeeded,
+           sum(items) FILTER (WHERE wanted = 'skipped') AS skipped,
+           sum(items) FILTER (WHERE wanted = 'failed') AS failed,
+           sum(items) FILTER (WHERE wanted = 'unknown') AS unknown
+    FROM cronlease.jobs, unnest('{sent,done,skipped,failed,unknown}'::text[]) wanted, LATERAL (
+        SELECT count(*) FROM cronlease.items
+        WHERE job_id = jobs.id AND outcome = wanted AND NOT pruned
+          AND finished_at > %(now)s - make_interval(days => %(days)s) AND finished_at <= %(now)s
+    ) counted (items)
+    GROUP BY job HAVING sum(items) > 0 ORDER BY job
 """
 
 

@@ -47,6 +47,7 @@ CREATE FUNCTION cronlease.enqueue(
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off  -- a plan cached while the ledger was small would scan it for ever
+SET jit = off             -- or the line above makes the plan look dear enough to compile
 AS $$
 DECLARE
     target record;
@@ -81,9 +82,11 @@ BEGIN
            CASE WHEN target.intake <> 'any' THEN btrim(enqueue.payload ->> 'to', E' \t\r\n') END,
            enqueue.payload
     WHERE NOT EXISTS (
-        SELECT FROM cronlease.items i
-        WHERE i.handler = ANY (target.names) AND i.period = ''
-          AND i.key IN (enqueue.key, cronlease.forgotten_key(enqueue.key))
+        -- One probe for each: given a list, a misled planner reads all of the handler's items.
+        SELECT FROM unnest(target.names) name,
+                    (VALUES (enqueue.key), (cronlease.forgotten_key(enqueue.key))) known (key)
+        WHERE (SELECT true FROM cronlease.items i
+               WHERE i.handler = name AND i.key = known.key AND i.period = '')
     )
     ON CONFLICT DO NOTHING;
     RETURN FOUND;
@@ -95,6 +98,7 @@ CREATE FUNCTION cronlease.cancel(job text, key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off
+SET jit = off
 AS $$
 DECLARE
     names text[];
