@@ -117,3 +117,19 @@ def test_a_lease_is_renewed_while_its_worker_lives(cron, clock):
     clock.follow_real_time()
     assert cron.run("ping").done == 6
     assert second_calls == ["already_running"] * 6
+
+
+def test_calls_that_share_a_commit_store_once_each_and_a_bad_one_fails_alone(cron):
+    together = threading.Barrier(8)
+
+    def stores(row, context):
+        context.store("INSERT INTO oauth_grants VALUES (%(id)s)", id=row["key"])
+        context.store("SELECT 1 / (%(id)s % 10)", id=row["key"])
+        together.wait(10)
+
+    cron.add(call("ping", cohort=EVERYONE, function=stores, concurrency=8))
+    add_stalled_users(cron, 32)
+    report = cron.run("ping")
+    assert (report.done, report.failed) == (29, 3)
+    stored = [row["user_id"] for row in cron.sql("SELECT user_id FROM oauth_grants ORDER BY 1")]
+    assert stored == [n for n in range(1, 33) if n % 10]

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 from cronlease.engine.context import CallContext
@@ -17,6 +18,8 @@ from cronlease.store.sql import SQL
 # Calls quicker than a commit are admitted ahead of the threads, or the ledger would set the pace.
 _QUICK_SECONDS = 0.001
 _MOST_AHEAD = 2000
+# Short, so that one item's wait for a lock does not hold the others' rows.
+_SHARED_COMMIT_SECONDS = 0.5
 
 
 class Calling:
@@ -47,21 +50,36 @@ class Calling:
         ]
 
     def record(self, results: list[Result]) -> None:
-        shift, plain = self._shift, []
+        """Calls that ended together share a commit. If that fails, each gets one of its own."""
+        shift, plain, storing = self._shift, [], []
         for result in results:
             statements = self._stored.pop(result.item.id, None)
-            if not statements or result.ending is not Ending.DONE:
+            if statements and result.ending is Ending.DONE:
+                storing.append((result, statements))
+            else:
                 plain.append(result)
-                continue
+        if len(storing) > 1:
+            with suppress(CronleaseError):
+                self._commit(storing, _SHARED_COMMIT_SECONDS)
+                storing = []
+        for result, statements in storing:
             try:
-                with shift.engine.database.transaction() as transaction:
-                    settings = host_settings(min(shift.timeout, max(1, shift.seconds_left)))
-                    if transaction.run(settings, settle_and_confirm(shift.holder, result))[0]:
-                        transaction.run(*statements)
-                shift.report.done += 1
+                self._commit([(result, statements)], shift.timeout)
             except CronleaseError as error:
                 plain.append(shift.failure(result.item, error))
         shift.record(plain)
+
+    def _commit(self, storing: list[tuple[Result, list[SQL]]], seconds: float) -> None:
+        shift = self._shift
+        settings = host_settings(min(seconds, shift.timeout, max(1, shift.seconds_left)))
+        marks = settle_and_confirm(shift.holder, (result for result, _ in storing))
+        with shift.engine.database.transaction() as transaction:
+            ours = {row["id"] for row in transaction.run(settings, marks)[0]}
+            if wanted := [
+                s for result, stored in storing if result.item.id in ours for s in stored
+            ]:
+                transaction.run(*wanted)
+        shift.report.done += len(storing)
 
     def _call(self, item: Item, row: Row) -> list[Result]:
         shift = self._shift

@@ -57,9 +57,10 @@ def settle(holder: Holder, results: Iterable[Result]) -> list[SQL]:
     ]
 
 
-def settle_and_confirm(holder: Holder, result: Result) -> SQL:
-    """Returns a row if the holder still had the item."""
-    return SQL(settle(holder, [result])[0] + " RETURNING id")
+def settle_and_confirm(holder: Holder, results: Iterable[Result]) -> SQL:
+    """For results of one ending. Returns the id of each item that the holder still had."""
+    [statement] = settle(holder, results)
+    return SQL(statement + " RETURNING id")
 
 
 def close_open_items(job_id: int, reason: str) -> SQL:
