@@ -1,11 +1,12 @@
 from datetime import UTC, date, datetime, timedelta
 from importlib.resources import files
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cronlease.schedule.cron import Cron
-from cronlease.schedule.local import DueZone, due_zones, unknown_zones
+from cronlease.schedule.local import DueZone, due_zones, next_slots, unknown_zones
 from cronlease.schedule.zones import require, resolve
 
 at = datetime.fromisoformat
@@ -89,3 +90,14 @@ def test_sharing_gives_what_each_zone_gives_alone(expression, change, minutes_af
         for name, (moment, wall) in alone.items()
         if timedelta(0) <= now - moment < late
     ]
+
+
+@pytest.mark.parametrize("expression", ["0 8 * * *", "30 2 * * 0", "30 1 * * *", "0 9 1 * *"])
+@pytest.mark.parametrize("day", ["2026-03-02", "2026-03-07", "2026-03-28", "2026-10-31"])
+def test_zones_that_share_the_search_for_a_next_slot_get_their_own_answer(expression, day):
+    cron, now = Cron.parse(expression), datetime.fromisoformat(f"{day}T12:00Z")
+    names = ["America/New_York", "America/Bogota", "America/Havana", "America/Toronto"]
+    names += ["UTC", "Europe/London", "Africa/Lagos", "Europe/Berlin", "Australia/Lord_Howe"]
+    slots = next_slots(cron, names, now, UTC)
+    found = {name: moment for moment, group in slots.items() for name in group}
+    assert found == {name: cron.next(now, resolve(name)) for name in names}

@@ -8,8 +8,7 @@ from cronlease.engine.core import Engine
 from cronlease.engine.selection import Selection, slot_by_hand
 from cronlease.errors import QueryError
 from cronlease.schedule.cron import Cron
-from cronlease.schedule.local import DueZone, due_zones
-from cronlease.schedule.zones import resolve
+from cronlease.schedule.local import DueZone, due_zones, next_slots
 from cronlease.store.cohorts import Cohort, Part
 from cronlease.store.database import Row
 from cronlease.store.questions import rows_of_person
@@ -35,12 +34,14 @@ class Lookup:
 
     def of_address(self, address: str) -> list[Row]:
         """An address may have no index, so all zones are first asked at once, for its keys."""
-        if not self._next_zones:
+        if not (later := self._next_zones):
             return self._rows({}, None, address)
-        everywhere = [zone._replace(period="") for due in self._next_zones.values() for zone in due]
-        ends = dict.fromkeys((min(self._next_zones), max(self._next_zones)), everywhere)
-        keys = [row["key"] for row in self._rows(ends, None, address)]
-        return self._rows(self._next_zones, keys, address) if keys else []
+        everywhere = [zone._replace(period="") for due in later.values() for zone in due]
+        # One end will do for a cohort that does not read the time.
+        ends = {self._selection.query(at, at): at for at in (min(later), max(later))}
+        found = self._rows(dict.fromkeys(ends.values(), everywhere), None, address)
+        keys = [row["key"] for row in found]
+        return self._rows(later, keys, address) if keys else []
 
     def _rows(
         self,
@@ -68,7 +69,5 @@ class Lookup:
         if not local:
             return {}
         cron, late = Cron.parse(local.cron), local.late(job.handler.kind)
-        by_moment = defaultdict(list)
-        for spelling in self._selection.spellings:
-            by_moment[cron.next(job.now, resolve(spelling) or job.zone)].append(spelling)
+        by_moment = next_slots(cron, self._selection.spellings, job.now, job.zone)
         return {at: due_zones(cron, names, at, late, job.zone) for at, names in by_moment.items()}

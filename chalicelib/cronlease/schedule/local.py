@@ -13,6 +13,7 @@ from cronlease.schedule.zones import resolve
 _DAY = 24 * 60 * 60
 # Checking a longer window day by day costs more than sharing saves.
 _MOST_SHARED_DAYS = 31
+_SHARED_AHEAD = timedelta(days=9)  # covers a weekly schedule
 
 
 class DueZone(NamedTuple):
@@ -40,6 +41,23 @@ def due_zones(
         if answer := answers[shared_by]:
             due.append(DueZone(spelling, *answer))
     return due
+
+
+def next_slots(
+    cron: Cron, spellings: Iterable[str], now: datetime, fallback: tzinfo
+) -> dict[datetime, list[str]]:
+    """The spellings, by the moment of their next local slot."""
+    days = _days_that_matter(now + _SHARED_AHEAD, _SHARED_AHEAD)
+    answers: dict[Hashable, datetime] = {}
+    by_moment: dict[datetime, list[str]] = {}
+    for spelling in spellings:
+        zone = resolve(spelling) or fallback
+        shared_by = _offset_history(zone, days)
+        moment = answers.get(shared_by) or cron.next(now, zone)
+        if moment.timestamp() < days[-1]:
+            answers[shared_by] = moment
+        by_moment.setdefault(moment, []).append(spelling)
+    return by_moment
 
 
 def unknown_zones(spellings: Iterable[str]) -> list[str]:

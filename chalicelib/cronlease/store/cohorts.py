@@ -72,7 +72,7 @@ def with_due_zones(
     query: SQL, zones: Sequence[tuple[str, date]], moments: Mapping[str, Sequence[datetime]] = {}
 ) -> SQL:
     """`moments` are further columns, each with a value for every zone."""
-    arrays = [untyped_array(each.isoformat() for each in column) for column in moments.values()]
+    arrays = [_iso_array(column) for column in moments.values()]
     return bind(
         """
         WITH due_zones (name, local_date%(columns)s) AS (
@@ -80,7 +80,7 @@ def with_due_zones(
         SELECT * FROM (%(query)s) c WHERE %(any_due)s
         """,
         names=untyped_array(name for name, _ in zones),
-        dates=untyped_array(day.isoformat() for _, day in zones),
+        dates=_iso_array([day for _, day in zones]),
         columns=SQL("".join(f", {identifier(name)}" for name in moments)),
         arrays=SQL("".join(f", {array}::timestamptz[]" for array in arrays)),
         query=query,
@@ -131,6 +131,12 @@ def handlers_read_from_history(query: str) -> set[str]:
         return set()
     compared = re.findall(r"(?i)\bhandler\s*(?:=\s*('[^']*')|IN\s*\(([^()]*)\))", text)
     return {name for pair in compared for name in re.findall(r"'([^']*)'", "".join(pair))}
+
+
+def _iso_array(moments: Sequence[date]) -> SQL:
+    """Hundreds of zones share a few dozen values, and every recheck writes them all."""
+    texts = {moment: moment.isoformat() for moment in set(moments)}
+    return literal("{" + ",".join([texts[moment] for moment in moments]) + "}")
 
 
 def _as_text(column: str, type_oid: int, expressions: dict[int, str]) -> SQL:

@@ -96,11 +96,10 @@ def count_new(session: Session, offer: Offer) -> Size:
 
 
 def sample_new(session: Session, offer: Offer, limit: int) -> list[Row]:
+    """Skipped rows come last. With no sort, the ledger is asked about only as many as needed."""
+    rows = "SELECT _key AS key, _period AS period, email, _skip AS skip FROM _new WHERE usable"
     selection = bind(
-        """
-        SELECT _key AS key, _period AS period, email, _skip AS skip FROM _new WHERE usable
-        ORDER BY _skip IS NOT NULL LIMIT %(limit)s
-        """,
+        f"{rows} AND _skip IS NULL UNION ALL {rows} AND _skip IS NOT NULL LIMIT %(limit)s",
         limit=limit,
     )
     return _read(session, offer, selection)
