@@ -55,7 +55,7 @@ def unsubscribe_digest(session: Session, digest: bytes, list_name: str) -> None:
     """Works from the digest alone, so a link outlives the pruning of its address."""
     session.query(
         """
-        SET LOCAL enable_seqscan = off;
+        SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
         INSERT INTO cronlease.suppressions (digest, list, reason, address)
         VALUES (%(digest)s, %(list)s, 'unsubscribed', (
             SELECT lower(email) FROM cronlease.items

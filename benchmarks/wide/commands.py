@@ -1,0 +1,79 @@
+"""Each operator's command, in a process of its own."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.processes import BenchmarkFailed
+from benchmarks.wide.world import Case, Timing, World
+
+# Each with a pattern that its output must hold. {users} is their number, with separators.
+_LOOKING = {
+    "migrate": "up to date",
+    "doctor": "bulk-digest",
+    "list": "activity-digest",
+    "list --due": "notifications-send",
+    "runs": "finished",
+    "runs notifications-send --limit 1000": "finished",
+    "health": "bulk-digest",
+    "tick": "notifications-send",
+    "run newsletter": "{users}",
+    "preview activity-digest": "Subject",
+    "preview activity-digest 1": "Task",
+    "preview newsletter": "News of March",
+    "items bulk-digest": "sent",
+    "items notifications-send --state failed": "Mailgun answered 400",
+    "items bulk-renewal --csv": ",done,",
+    "explain bulk-digest 7": ": sent",
+    "explain activity-digest 51": ": due",
+    "explain --email user51@example.com": "activity-digest",
+    "retry notifications-send": "Would queue [1-9]",
+    "forget user7@example.com": "erase 41 items",
+    "suppress export": "gone7@example.com",
+}
+_CHANGING = {
+    "create second --handler stalled-signup-nudge": "second",
+    "edit second --title Second": "Second",
+    "publish second": "published",
+    "pause second": "paused",
+    "resume second": "published",
+    "unpublish second": "unpublished",
+    "release notifications-send": "notifications-send",
+    "trash second": "trashed",
+    "delete second": "deleted",
+    "health --acknowledge": "bulk-digest",
+    "retry notifications-send --live": "[1-9]",
+    "import-sent stalled-signup-nudge KEYS --live": "{users}",
+    "suppress add user7@example.com": "1",
+    "suppress remove user7@example.com": "1",
+    "suppress import ADDRESSES --live": "{users}",
+    "forget user7@example.com --live": r"Erased [34]\d items",
+    "tick --live": "finished",
+    "adopt": "local",
+}
+_FINDING_FAULT = ("doctor", "health")  # the history has failures, and a template is missing
+_FILES = {"KEYS": "9{:08}", "ADDRESSES": "left{}@example.com"}
+
+
+def _time_command(line: str, pattern: str, world: World) -> Iterator[Timing]:
+    arguments, output = shlex.split(line), world.folder / "output"
+    for name in _FILES.keys() & arguments:
+        path = world.folder / name
+        path.write_text("\n".join(map(_FILES[name].format, range(world.users))))
+        arguments[arguments.index(name)] = str(path)
+    result = world.in_own_process(
+        "benchmarks.wide.with_command", arguments=arguments, output=str(output)
+    )
+    text = output.read_text()
+    failed = result["status"] > (arguments[0] in _FINDING_FAULT)
+    if failed or not re.search(pattern.format(users=f"{world.users:,}"), text):
+        raise BenchmarkFailed(f"`{line}` exited with {result['status']}:\n{text[:600]}")
+    yield Timing(f"`cronlease {line}`", result["seconds"], None, result["megabytes"])
+
+
+def _cases(commands: dict[str, str]) -> dict[str, Case]:
+    return {f"command {line}": partial(_time_command, line, commands[line]) for line in commands}
+
+
+LOOKING, CHANGING = _cases(_LOOKING), _cases(_CHANGING)

@@ -1,0 +1,65 @@
+"""The wide benchmark still runs, and what it found stays mended. Rows are counted, not time."""
+
+import pytest
+
+from benchmarks.processes import BenchmarkFailed
+from benchmarks.wide import jobs
+from benchmarks.wide.__main__ import CASES
+from benchmarks.wide.world import fill_template, open_world
+from cronlease.engine.roster import Roster
+from cronlease.engine.selection import Selection
+from cronlease.jobs import SHIPPED
+from cronlease.local.postgres import embedded_postgres
+from cronlease.store import outbox, seeding
+
+pytestmark = pytest.mark.slow
+
+USERS = 2000
+
+
+@pytest.fixture(scope="module")
+def world():
+    with embedded_postgres(durable=False) as server:
+        fill_template(server, USERS)
+        with open_world(server, USERS, "deleted") as world:
+            yield world
+
+
+def rows_read(world, table, action):
+    tally = """
+        SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM (
+            SELECT %(table)s::regclass::oid
+            UNION SELECT indexrelid FROM pg_index WHERE indrelid = %(table)s::regclass) parts
+    """
+    with world.engine.database.transaction() as transaction:
+        [before] = transaction.query(tally, table=table)
+        action(transaction)
+        [after] = transaction.query(tally, table=table)
+    return after["sum"] - before["sum"]
+
+
+def test_every_shipped_job_is_timed():
+    assert set(jobs.WORK) == {handler.name for handler in SHIPPED}
+
+
+def test_enqueueing_does_not_read_the_history_after_a_mass_delete(world):
+    notice = {"to": "user1@example.com", "subject": "Hi", "text": "Hi"}
+    statement = outbox.enqueue("notifications-send", "welcome", notice)
+    assert rows_read(world, "cronlease.items", lambda session: session.run(statement)) < 10
+
+
+def test_the_digest_does_not_read_all_activity_for_each_user_after_a_mass_delete(world):
+    job = Roster(world.engine)["activity-digest"]
+    offer = Selection(world.engine, job, 60).offer(job.now, job.now)
+    assert 0 < rows_read(world, "activity", lambda s: seeding.count_new(s, offer)) < USERS
+
+
+@pytest.mark.parametrize("name", ["job rollover", "page jobs", "command list", "route email"])
+def test_each_kind_of_case_gives_timings(world, name):
+    assert list(CASES[name](world))
+
+
+def test_a_job_that_leaves_work_undone_gets_no_figure(world, monkeypatch):
+    monkeypatch.setitem(jobs.WORK, "jobs-sweep", jobs.Work(left="FROM users"))
+    with pytest.raises(BenchmarkFailed, match="left undone: 2000, not 0"):
+        list(CASES["job jobs-sweep"](world))
