@@ -89,3 +89,9 @@ def test_an_export_imports_back_to_the_same_rows(cron, command, clock, monkeypat
     assert load(command, exported).exit_code == 0
     assert stored(cron, "*") == rows
     assert "Added 0" in load(command, exported).stdout
+
+
+def test_a_file_past_the_limit_is_refused_whole_with_the_advice_to_split_it(cron, command):
+    refused = load(command, f"{ANA}\n" * 250_001)
+    assert "over 250,000 lines or 25 MB. Split it" in refused.stderr
+    assert stored(cron) == []

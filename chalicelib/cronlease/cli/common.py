@@ -67,10 +67,6 @@ def local_time(engine: Engine, moment: datetime | None) -> str:
     return f"{moment.astimezone(engine.display_zone):%Y-%m-%d %H:%M %Z}" if moment else ""
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def print_problem(label: str, text: str) -> None:
     """A warning or an error, on stderr. Later lines are indented, so none can pose as another."""
     first, *rest = map(plain, text.splitlines() or [""])

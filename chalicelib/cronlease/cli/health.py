@@ -8,7 +8,7 @@ import click
 from cronlease.cli import common
 from cronlease.engine.core import Engine
 from cronlease.engine.health import Health, acknowledge, check_health
-from cronlease.engine.problems import counted
+from cronlease.engine.problems import capped
 
 _ITEM_COUNTS = ("exhausted", "missed", "abandoned", "unknown")
 
@@ -65,7 +65,7 @@ def _row(engine: Engine, job: dict[str, Any]) -> tuple[object, ...]:
         job["state"],
         _time(engine, job["last_success_at"]),
         common.local_time(engine, job["last_failure_at"]),
-        ", ".join(f"{counted(job[name])} {name}" for name in _ITEM_COUNTS if job[name]),
+        ", ".join(f"{capped(job[name])} {name}" for name in _ITEM_COUNTS if job[name]),
         job["last_error"],
     )
 

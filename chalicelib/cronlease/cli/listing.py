@@ -5,10 +5,10 @@ from datetime import datetime
 import click
 
 from cronlease.cli.common import json_option, open_engine, print_json, print_table
-from cronlease.cli.reports import outcomes_in_words
 from cronlease.engine.core import Engine
 from cronlease.engine.jobs import Job
 from cronlease.engine.roster import Roster
+from cronlease.engine.wording import outcomes_in_words
 from cronlease.store.runs import recent_runs
 
 

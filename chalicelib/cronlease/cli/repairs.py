@@ -5,8 +5,9 @@ from typing import TextIO
 import click
 
 from cronlease.cli import people
-from cronlease.cli.common import ORIGIN, counted, json_option, live_option, open_engine, plain
+from cronlease.cli.common import ORIGIN, json_option, live_option, open_engine, plain
 from cronlease.engine import forgetting, importing, retrying
+from cronlease.engine.wording import counted
 
 
 @click.command()

@@ -8,27 +8,9 @@ from typing import Any
 
 import click
 
-from cronlease.cli.common import counted, plain, print_problem
+from cronlease.cli.common import plain, print_problem
 from cronlease.engine.report import Report
-
-_OUTCOMES = ("sent", "done", "skipped", "failed", "unknown", "deferred")
-_ENDINGS = {
-    "already_running": "another run is under way, so this one did nothing",
-    "not_due": "another run had taken the work",
-    "inactive": "not published, so nothing ran",
-    "breaker": "stopped by the breaker",
-    "continuing": "goes on in another process",
-    "deadline": "stopped at its deadline",
-    "throttled": "held back by per_hour",
-    "stopped": "stopped on request",
-    "paused": "stopped by an operator",
-    "released": "released by an operator",
-    "error": "ended with an error",
-}
-
-
-def outcomes_in_words(counts: Mapping[str, Any]) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in _OUTCOMES if counts[name])
+from cronlease.engine.wording import OUTCOMES, counted, ending_in_words, outcomes_in_words
 
 
 def in_words(report: Mapping[str, Any]) -> str:
@@ -37,7 +19,7 @@ def in_words(report: Mapping[str, Any]) -> str:
     if report["would_claim"] is not None:
         return f"{job}: a live run would claim {counted(report['would_claim'], 'item')}."
     run = f"run {report['run_id']} " if report["run_id"] else ""
-    line = f"{job}: {run}{_ENDINGS.get(status, status)}"
+    line = f"{job}: {run}{ending_in_words(status)}"
     if report["claimed"]:
         return f"{line}. Claimed {report['claimed']:,}: {outcomes_in_words(report)}."
     return f"{line}. Nothing was due." if status == "finished" and report["ok"] else f"{line}."
@@ -58,7 +40,7 @@ def print_next_steps(report: Mapping[str, Any]) -> None:
 
 def absorb(total: Report, part: Mapping[str, Any]) -> None:
     """Adds the report of a child process."""
-    for name in ("claimed", *_OUTCOMES[:-1]):
+    for name in ("claimed", *OUTCOMES[:-1]):
         setattr(total, name, getattr(total, name) + part[name])
     errors = total.errors + part["errors"]
     for message in part["error_messages"]:

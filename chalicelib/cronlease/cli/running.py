@@ -12,7 +12,6 @@ import click
 from cronlease.aws.secrets import environment
 from cronlease.cli import reports
 from cronlease.cli.common import (
-    counted,
     exit_status,
     json_option,
     live_option,
@@ -26,6 +25,7 @@ from cronlease.engine import preview, runner
 from cronlease.engine.core import Engine, Invocation
 from cronlease.engine.report import Report
 from cronlease.engine.tick import TickReport, tick
+from cronlease.engine.wording import counted, outcomes_in_words
 from cronlease.errors import CronleaseError, InvalidInput, NotFound
 from cronlease.schedule.moments import parse_moment
 
@@ -171,7 +171,7 @@ def _run_live(job: str) -> Report:
 
     def describe() -> str:
         counts = report.as_dict() | {"deferred": 0}
-        return f"{plain(job)}: {reports.outcomes_in_words(counts) or 'starting'}"
+        return f"{plain(job)}: {outcomes_in_words(counts) or 'starting'}"
 
     with _with_children(workers.append, describe) as (engine, stop):
         report = runner.run(engine, job, Invocation("command", stop=stop, progress=remember))

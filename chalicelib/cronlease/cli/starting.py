@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cronlease.cli.common import counted, json_option, open_engine, plain, print_json
+from cronlease.cli.common import json_option, open_engine, plain, print_json
 from cronlease.engine import roster
+from cronlease.engine.wording import counted
 from cronlease.errors import SettingsError
 from cronlease.jobs import SHIPPED
 

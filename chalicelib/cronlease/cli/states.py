@@ -6,7 +6,6 @@ import click
 
 from cronlease.cli.common import (
     ORIGIN,
-    counted,
     exit_status,
     json_option,
     local_time,
@@ -19,13 +18,12 @@ from cronlease.engine import edits, preview
 from cronlease.engine.core import Engine
 from cronlease.engine.jobs import Job
 from cronlease.engine.roster import Roster
+from cronlease.engine.wording import RELEASED, STATE_MEANINGS, counted
 from cronlease.errors import CronleaseError
 
-_MEANINGS = {
-    "unpublished": "It has no schedule, and runs only when asked to.",
-    "paused": "Nothing starts, and a run under way stops. `cronlease resume {job}` undoes this.",
-    "trashed": "It is hidden and never runs. `cronlease unpublish {job}` brings it back.",
-    "deleted": "Its open items are closed, and what it sent is still on record.",
+_WAYS_BACK = {
+    "paused": " `cronlease resume {job}` undoes this.",
+    "trashed": " `cronlease unpublish {job}` brings it back.",
 }
 
 
@@ -79,9 +77,7 @@ def _act_on_all(
 
 
 def _first_run(engine: Engine, job: Job) -> dict[str, Any]:
-    """A dry run at the moment when the schedule will first fire."""
-    later = job.next_run_at if job.next_run_at and job.next_run_at > job.now else None
-    report = preview.dry_run(engine, job.name, as_of=later).as_dict()
+    report = preview.dry_run_of_next(engine, job).as_dict()
     return {name: report[name] for name in ("would_claim", "warnings", "error_messages")}
 
 
@@ -89,12 +85,13 @@ def _in_words(engine: Engine, action: str, before: Job, job: Job, count: int | N
     if action == "release":
         if before.row.lease_until is None:
             return f"{job.name} has no run to release."
-        return f"{job.name} is released. Mail that was in flight is now unknown; the rest waits."
+        return f"{job.name} {RELEASED}"
     if action == "resume" and before.state != "paused":
         return f"{job.name} was not paused; it is {job.state}."
     line = f"{job.name} {'was already' if before.state == job.state else 'is'} {job.state}."
     if job.state != "published":
-        return f"{line} {_MEANINGS[job.state].format(job=job.name)}"
+        way_back = _WAYS_BACK.get(job.state, "").format(job=job.name)
+        return f"{line} {STATE_MEANINGS[job.state]}{way_back}"
     if not job.cron:
         return f"{line} It has no schedule yet: `cronlease edit {job.name} --cron …`."
     line += f" Schedule: {job.schedule_in_words}."

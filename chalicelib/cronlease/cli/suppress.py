@@ -5,8 +5,9 @@ from typing import TextIO
 import click
 
 from cronlease.cli import people
-from cronlease.cli.common import ORIGIN, counted, json_option, live_option, open_engine, print_json
+from cronlease.cli.common import ORIGIN, json_option, live_option, open_engine, print_json
 from cronlease.engine import suppressing
+from cronlease.engine.wording import counted
 
 _addresses = click.argument("addresses", nargs=-1, required=True, metavar="ADDRESS...")
 _list_option = click.option("--list", "list_name", metavar="LIST", help="One list, and not all.")

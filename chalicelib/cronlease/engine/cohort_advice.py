@@ -7,12 +7,10 @@ from typing import Literal
 from cronlease.engine.core import Engine
 from cronlease.engine.selection import Selection, slot_by_hand
 from cronlease.errors import QueryError, did_you_mean
-from cronlease.store import cohort_survey, seeding
+from cronlease.store import cohort_survey, seeding, sqlstates
 from cronlease.store.cohorts import handlers_read_from_history
 
 Advice = tuple[Literal["note", "warning", "error"], str]
-
-_STATEMENT_TIMEOUT = "57014"
 
 
 def advise(engine: Engine, selection: Selection) -> Iterator[Advice]:
@@ -25,7 +23,7 @@ def advise(engine: Engine, selection: Selection) -> Iterator[Advice]:
         try:
             yield from _about_the_rows(engine, selection)
         except QueryError as error:
-            if error.sqlstate != _STATEMENT_TIMEOUT:
+            if error.sqlstate != sqlstates.TIMED_OUT:
                 raise
             yield "note", f"Its rows were not checked: the cohort took over {selection.seconds} s."
 

@@ -21,7 +21,7 @@ from cronlease.engine.selection import Selection, slot_by_hand
 from cronlease.errors import CronleaseError, InvalidInput, QueryError, SettingsError
 from cronlease.mailer import templates
 from cronlease.schedule.cron import Cron
-from cronlease.store import doctor, index_advice, rechecks
+from cronlease.store import doctor, index_advice, rechecks, sqlstates
 from cronlease.store.cohorts import Cohort, finds_keys_quickly
 from cronlease.store.jobs import JobRow
 from cronlease.store.sql import SQL, bind, code_of, identifier, without_comments
@@ -31,8 +31,6 @@ Level = Literal["ok", "note", "warning", "error"]
 SETTINGS = "settings"
 _SECONDS = 20
 _ANY_KEY = "0" * 32  # reads as a number, as a UUID and as text
-_MISSING_TABLE_OR_COLUMN = ("42P01", "42703")
-_NOT_OF_THE_KEYS_TYPE = "22P02"
 _NO_JOBS_OF_ONES_OWN = "CRON_JOBS is not set, so only the shipped jobs exist. See `cronlease init`."
 _UNFITTED = "Shipped, unpublished, and does not fit your tables. `cronlease run JOB` says why."
 _NEEDS_PARAMETERS = "Shipped, unpublished, and needs parameters. `cronlease edit JOB` lists them."
@@ -165,7 +163,9 @@ def _job(engine: Engine, job: Job, shipped: Collection[Handler]) -> list[Finding
         for finding in _sql(engine, job):
             findings.append(finding)
     except CronleaseError as error:
-        unfitted = isinstance(error, QueryError) and error.sqlstate in _MISSING_TABLE_OR_COLUMN
+        unfitted = (
+            isinstance(error, QueryError) and error.sqlstate in sqlstates.MISSING_TABLE_OR_COLUMN
+        )
         if unfitted and not in_use and job.handler in shipped:
             findings.append(Finding("note", job.name, _UNFITTED))
         else:
@@ -214,7 +214,7 @@ def _sql(engine: Engine, job: Job) -> Iterator[Finding]:
         try:
             effect = bind(without_comments(handler.statement), **job.sql_values(job.now))
             listed = SQL(", ".join(map(identifier, columns)))
-            plan = doctor.plan_of(database, doctor.over_batch(effect, rows, listed))
+            plan = doctor.plan_of_effect(database, effect, rows, listed)
         except QueryError as error:
             problem = f"The statement of {handler.name} failed: {str(error).rstrip('.')}."
             raise QueryError(problem, error.sqlstate) from None
@@ -228,6 +228,6 @@ def _plan_for_one_key(engine: Engine, cohort: Cohort) -> doctor.Plan | None:
     try:
         return doctor.plan_of(engine.database, cohort.rows([_ANY_KEY]))
     except QueryError as error:
-        if error.sqlstate == _NOT_OF_THE_KEYS_TYPE:  # an enum, of which no value can be made up
-            return None
+        if error.sqlstate == sqlstates.UNREADABLE_VALUE:
+            return None  # an enum, of which no value can be made up
         raise

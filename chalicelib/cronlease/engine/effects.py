@@ -9,7 +9,7 @@ from cronlease.engine.crew import Crew, Task, TimedOut
 from cronlease.engine.rechecking import Rechecker
 from cronlease.engine.shift import PULSE_SECONDS, Shift
 from cronlease.errors import CronleaseError, QueryError, Unavailable
-from cronlease.store import rechecks
+from cronlease.store import rechecks, sqlstates
 from cronlease.store.claims import Item
 from cronlease.store.rechecks import Tally
 from cronlease.store.sql import SQL, bind, without_comments
@@ -18,8 +18,6 @@ _FIRST_BATCH = 32
 _LARGEST_BATCH = 2048
 _BATCH_SECONDS = 0.4  # short enough for a pause to be felt, and for the host's rows to come free
 _SHORTEST_TRY_SECONDS = 1
-_BROKEN_SQL = "42"  # the SQLSTATE class of bad syntax, missing objects and missing privileges
-_STATEMENT_TIMEOUT = "57014"
 
 
 class _NothingApplied(Exception):
@@ -70,8 +68,12 @@ class Effects:
             self._apply_or_halve(items, reconnected=True)
             return
         sqlstate = answer.sqlstate if isinstance(answer, QueryError) else ""
-        timed_out = isinstance(answer, TimedOut) or sqlstate == _STATEMENT_TIMEOUT
-        if isinstance(answer, QueryError) and sqlstate.startswith(_BROKEN_SQL) and len(items) == 1:
+        timed_out = isinstance(answer, TimedOut) or sqlstate == sqlstates.TIMED_OUT
+        if (
+            isinstance(answer, QueryError)
+            and sqlstate.startswith(sqlstates.BROKEN_SQL_CLASS)
+            and len(items) == 1
+        ):
             self._misfits.append((items[0], answer))
             self._judge_misfits(more_to_try=True)
         elif timed_out and seconds < shift.timeout:

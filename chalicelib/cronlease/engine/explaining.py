@@ -10,10 +10,11 @@ from cronlease.engine.core import Engine
 from cronlease.engine.identities import Identity
 from cronlease.engine.jobs import Job
 from cronlease.engine.looking_up import Lookup
-from cronlease.engine.obstacles import obstacles
+from cronlease.engine.obstacles import obstacles_to_a_tick
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection
 from cronlease.errors import Conflict, InvalidInput, QueryError
+from cronlease.store import sqlstates
 from cronlease.store.database import Row
 from cronlease.store.items import items_of_address, items_of_keys
 from cronlease.store.suppressions import entries_of
@@ -21,8 +22,6 @@ from cronlease.store.suppressions import entries_of
 MOST_ITEMS = 20  # of one job
 _SECONDS_FOR_A_KEY = 5
 _SECONDS_FOR_AN_ADDRESS = 1  # for each query of each mail job
-_ABSENT = ("3F000", "42P01", "42703")
-_TIMED_OUT = "57014"
 _WAITING = ("pending", "failed", "due", "not_yet")
 
 
@@ -74,7 +73,10 @@ def _seek(engine: Engine, roster: Roster, job: Job, address: str) -> list[Answer
     try:
         rows = Lookup(engine, Selection(engine, job, _SECONDS_FOR_AN_ADDRESS)).of_address(address)
     except (QueryError, InvalidInput) as error:
-        not_set_up = isinstance(error, InvalidInput) or error.sqlstate in _ABSENT
+        not_set_up = (
+            isinstance(error, InvalidInput)
+            or error.sqlstate in sqlstates.MISSING_SCHEMA_TABLE_OR_COLUMN
+        )
         return [] if not_set_up and job.state == "unpublished" else [_not_asked(engine, job, error)]
     keys = [address, address.lower(), *(row["key"] for row in rows)]
     items = items_of_keys(engine.database, job.handler.names, keys, MOST_ITEMS)
@@ -106,7 +108,7 @@ def _absent(job: Job) -> Answer:
 
 def _not_asked(engine: Engine, job: Job, error: Exception) -> Answer:
     why = engine.describe(error)
-    if isinstance(error, QueryError) and error.sqlstate == _TIMED_OUT:
+    if isinstance(error, QueryError) and error.sqlstate == sqlstates.TIMED_OUT:
         why = f"it took too long. `cronlease explain {job.name} KEY` looks up one key."
     return Answer(job.name, "not_asked", f"The cohort could not be asked: {why}")
 
@@ -117,7 +119,10 @@ def _explanation(
     addresses = addresses or list({answer.email for answer in answers if answer.email})
     waiting = [roster.jobs.get(answer.job) for answer in answers if answer.status in _WAITING]
     warnings = [
-        text for job in waiting if job and job.has_handler for text in obstacles(roster, job)
+        text
+        for job in waiting
+        if job and job.has_handler
+        for text in obstacles_to_a_tick(roster, job)
     ]
     suppressions = entries_of(engine.database, addresses) if addresses else []
     return Explanation(list(dict.fromkeys(answers)), suppressions, list(dict.fromkeys(warnings)))

@@ -17,9 +17,9 @@ from cronlease.store.sql import code_of, without_comments
 Kind = Literal["mail", "sql", "call"]
 Names = Sequence[str]
 
+LIST_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 _LONGEST_NAME = 40  # leaves room for the stack's name in a Lambda's 64 characters
-_LIST_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _ENGINE_PARAMS = ("now", "today", "slot")
 
 
@@ -130,7 +130,7 @@ class Handler:
             return "with local=, the cohort must JOIN due_zones, or everybody is due at once."
         if any(";" in code_of(without_comments(s or "")) for s in (self.cohort, self.statement)):
             return "give one SQL statement; chain several with WITH, or use function=."
-        if self.list is not None and (self.transactional or not _LIST_NAME.fullmatch(self.list)):
+        if self.list is not None and (self.transactional or not LIST_NAME.fullmatch(self.list)):
             return "list= is a short lower-case name, and transactional mail has none."
         return None
 

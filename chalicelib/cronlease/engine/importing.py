@@ -13,7 +13,7 @@ from cronlease.engine.identities import Identity, Reader, time_of_sending
 from cronlease.engine.jobs import Job
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection, slot_by_hand
-from cronlease.engine.sheets import MOST_ROWS, Unusable
+from cronlease.engine.sheets import Unusable
 from cronlease.errors import InvalidInput
 from cronlease.store.cohorts import handlers_read_from_history
 from cronlease.store.jobs import record_change
@@ -25,6 +25,7 @@ Identities = Collection[tuple[str, str]]
 Sent = dict[tuple[str, str], str]  # when each was sent, in ISO 8601; '' if not known
 
 _SECONDS = 600
+_MOST_OF_THE_COHORT = 2_000_000  # a small file may name anybody in a large cohort
 _CASELESS = re.compile(r"[^@\s:]+@[^@\s:]+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
@@ -68,7 +69,7 @@ def import_sent(
     if handler.cohort:
         cohort = selection.offer(job.now, slot_by_hand(job.now)).cohort
         with selection.blaming_the_cohort():
-            offered = cohort_identities(engine.database, cohort, MOST_ROWS, _SECONDS)
+            offered = cohort_identities(engine.database, cohort, _MOST_OF_THE_COHORT, _SECONDS)
     read_period = _period_reader(job.name, identity, source.has_periods, period, offered)
     warnings: list[str] = []
     wanted = _read(source, _key_reader(engine, selection, identity), read_period, job, warnings)
@@ -143,7 +144,7 @@ def _key_reader(
     def owners() -> dict[str, list[str]]:
         cohort = selection.offer(job.now, slot_by_hand(job.now)).cohort
         with selection.blaming_the_cohort():
-            return keys_by_address(engine.database, cohort, MOST_ROWS, _SECONDS)
+            return keys_by_address(engine.database, cohort, _MOST_OF_THE_COHORT, _SECONDS)
 
     def read(text: str) -> list[str]:
         if "@" not in text:

@@ -9,11 +9,10 @@ from cronlease.engine.selection import Selection, slot_by_hand
 from cronlease.errors import QueryError
 from cronlease.schedule.cron import Cron
 from cronlease.schedule.local import DueZone, due_zones, next_slots
+from cronlease.store import sqlstates
 from cronlease.store.cohorts import Cohort, Part
 from cronlease.store.database import Row
 from cronlease.store.questions import rows_of_person
-
-_NOT_OF_THE_KEYS_TYPE = ("22P02", "22003")
 
 
 class Lookup:
@@ -28,7 +27,7 @@ class Lookup:
         try:
             return self._rows(self._next_zones, [key])
         except QueryError as error:
-            if error.sqlstate in _NOT_OF_THE_KEYS_TYPE and key in str(error):
+            if error.sqlstate in sqlstates.NOT_OF_THE_KEYS_TYPE and key in str(error):
                 return []
             raise
 

@@ -7,6 +7,7 @@ from cronlease.engine.composing import compose, list_of, values_for
 from cronlease.engine.context import Context
 from cronlease.engine.core import Engine
 from cronlease.engine.jobs import Job
+from cronlease.engine.obstacles import obstacles_to_a_live_call
 from cronlease.engine.report import Report
 from cronlease.engine.roster import Roster
 from cronlease.engine.runner import LONGEST_QUERY_SECONDS
@@ -39,11 +40,17 @@ def dry_run(
         roster = Roster(engine, as_of=as_of)
         job = roster[name]
         report.job = job.name
-        report.warn(*_obstacles(roster, job))
+        report.warn(*obstacles_to_a_live_call(roster, job))
         report.would_claim = _count(engine, job, Selection(engine, job, seconds), report)
     except CronleaseError as error:
         report.could_not(error, engine.describe(error))
     return report
+
+
+def dry_run_of_next(engine: Engine, job: Job, *, seconds: float = LONGEST_QUERY_SECONDS) -> Report:
+    """A dry run at the moment when the schedule next fires, or now if it is due."""
+    later = job.next_run_at if job.next_run_at and job.next_run_at > job.now else None
+    return dry_run(engine, job.name, as_of=later, seconds=seconds)
 
 
 def sample(
@@ -134,16 +141,3 @@ def _sample(engine: Engine, selection: Selection, limit: int) -> list[Row]:
         with selection.blaming_the_cohort():
             rows += seeding.sample_new(engine.database, offer, limit - len(rows))
     return rows
-
-
-def _obstacles(roster: Roster, job: Job) -> list[str]:
-    """What would keep a live call from claiming what was counted."""
-    probing = roster.ledger.probe_needed and job.handler.kind == "mail"
-    obstacles = {
-        f"{job.name} is {job.state}, so a live call is refused.": job.state
-        in ("paused", "trashed"),
-        "A run is under way, so a live call would do nothing until it ends.": job.running,
-        "A send ended as unknown, so a live run first checks that Mailgun is back.": probing,
-        roster.stage_problem or "": bool(roster.stage_problem),
-    }
-    return [text for text, applies in obstacles.items() if applies]

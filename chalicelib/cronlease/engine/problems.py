@@ -30,7 +30,7 @@ def two_ticks_passed(tick: Cron, since: datetime, now: datetime) -> bool:
     return tick.upcoming(since, UTC, 2)[-1] + _TIME_TO_START <= now
 
 
-def counted(count: int) -> str:
+def capped(count: int) -> str:
     return f"{count:,}{'+' if count >= MOST_COUNTED else ''}"
 
 
@@ -84,7 +84,7 @@ def _lost_items(name: str, troubles: Troubles) -> Iterator[Problem]:
     ):
         if count:
             items = "item" if count == 1 else "items"
-            yield Problem(code, name, f"{counted(count)} {items} of {name} {what}.", fix)
+            yield Problem(code, name, f"{capped(count)} {items} of {name} {what}.", fix)
 
 
 def _handler_gone(job: Job, troubles: Troubles) -> Problem | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cronlease.engine.core import Engine
 from cronlease.engine.identities import Identity
-from cronlease.engine.obstacles import obstacles
+from cronlease.engine.obstacles import obstacles_to_a_tick
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection
 from cronlease.store import rechecks, repairs
@@ -85,7 +85,7 @@ def retry(
                 f"items retried: {count:,} ({len(unknown):,} unknown); skipped: {len(given_up):,}"
             )
             transaction.run(record_change(job.name, origin, what))
-    warnings = obstacles(roster, job) if count else []
+    warnings = obstacles_to_a_tick(roster, job) if count else []
     return Retried(job.name, not live, count, len(unknown), unknown_left, refused, warnings)
 
 

@@ -9,8 +9,10 @@ from typing import NamedTuple, TextIO
 from cronlease.engine.spreadsheet import original_text
 from cronlease.errors import InvalidInput
 
-MOST_ROWS = 2_000_000
-_MOST_CHARACTERS = 250_000_000
+# An import is held in memory, and at these limits it fits in 256 MB.
+MOST_ROWS = 250_000
+_MOST_MEGABYTES = 25
+_MOST_CHARACTERS = _MOST_MEGABYTES * 1_000_000
 _HEADING_WITHIN = 30  # rows
 _SEPARATORS = ",;\t|"
 _PADDING = " \t\r\n\xa0\u200b\u200e\u200f\u202f\u2060\ufeff"
@@ -27,7 +29,10 @@ class Sheet:
     def __init__(self, file: TextIO, is_heading: Callable[[list[str]], bool]) -> None:
         text = file.read(_MOST_CHARACTERS + 1)
         if len(text) > _MOST_CHARACTERS or text.count("\n") > MOST_ROWS:
-            raise InvalidInput(f"The file is over {MOST_ROWS:,} lines or 250 MB. Split it.")
+            raise InvalidInput(
+                f"The file is over {MOST_ROWS:,} lines or {_MOST_MEGABYTES} MB."
+                " Split it, keep the headings in each part, and import the parts one by one."
+            )
         if "\0" in text:
             raise InvalidInput("The file is not UTF-8 text. Save it as CSV UTF-8.")
         if not text.strip():

@@ -1,14 +1,14 @@
 """Keeping the list of those who must not be mailed."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TextIO
 
 from cronlease.engine.addresses import bare_address
 from cronlease.engine.core import Engine
+from cronlease.engine.handlers import LIST_NAME
 from cronlease.engine.sheets import Unusable
-from cronlease.engine.suppression_files import DIGEST_PREFIX, LIST_NAME, SuppressionFile
+from cronlease.engine.suppression_files import DIGEST_PREFIX, SuppressionFile
 from cronlease.errors import InvalidInput
 from cronlease.store import suppressions as stored
 from cronlease.store.database import Row
@@ -112,7 +112,7 @@ def _bare(addresses: Sequence[str]) -> list[str]:
 
 def _list(typed: str | None) -> str | None:
     name = (typed or "").strip().lower()
-    if name not in ("", ALL_LISTS) and not re.fullmatch(LIST_NAME, name):
+    if name not in ("", ALL_LISTS) and not LIST_NAME.fullmatch(name):
         raise InvalidInput("use up to 64 letters, digits, hyphens or underscores.", "list")
     return name or None
 

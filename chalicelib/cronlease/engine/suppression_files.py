@@ -8,11 +8,11 @@ from email.utils import parsedate_to_datetime
 from typing import TextIO
 
 from cronlease.engine.addresses import bare_address
+from cronlease.engine.handlers import LIST_NAME
 from cronlease.engine.sheets import Sheet, Unusable, heading_name
 from cronlease.errors import InvalidInput
 from cronlease.store.suppressions import ALL_LISTS, Entry
 
-LIST_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
 DIGEST_PREFIX = "sha256:"  # without it, a spreadsheet takes some digests for numbers
 
 # Best first: beside `email`, `address` is a street.
@@ -93,7 +93,7 @@ class SuppressionFile:
     def _list_of(self, row: dict[str, str]) -> str:
         """Mailgun's tags are not our lists, so its `tags` column narrows nothing."""
         name = row.get("list", "").lower()
-        if name in self._known_lists or ("digest" in row and re.fullmatch(LIST_NAME, name)):
+        if name in self._known_lists or ("digest" in row and LIST_NAME.fullmatch(name)):
             return name
         if name not in ("", "all", ALL_LISTS):
             self._strange_lists.add(name)

@@ -6,10 +6,10 @@ from datetime import date, datetime
 from typing import NamedTuple
 
 from cronlease.errors import QueryError
+from cronlease.store import sqlstates
 from cronlease.store.database import READ_ONLY, Session, host_settings
 from cronlease.store.sql import SQL, bind, identifier, literal, untyped_array, without_comments
 
-_WRONG_SHAPE = "42804"
 _BOOLEAN = 16
 _FIRST_CUSTOM_TYPE = 16384  # enums, citext and the like, whose text is stable
 _PLANNING_SECONDS = 20
@@ -94,7 +94,9 @@ def describe(session: Session, query: SQL, *, mail: bool) -> Shape:
     )
     for needed in ("key", "email") if mail else ("key",):
         if needed not in types:
-            raise QueryError(f"it returns no `{needed}` column; add `… AS {needed}`", _WRONG_SHAPE)
+            raise QueryError(
+                f"it returns no `{needed}` column; add `… AS {needed}`", sqlstates.WRONG_TYPE
+            )
     reasons = ["NULL::text"]
     if "skip" in types:
         flag = types["skip"] == _BOOLEAN
@@ -144,5 +146,5 @@ def _as_text(column: str, type_oid: int, expressions: dict[int, str]) -> SQL:
         return SQL(f"c.{column}::text")
     if type_oid not in expressions:
         allowed = "a number, UUID or text" + (", or a date or time" if column == "period" else "")
-        raise QueryError(f"its `{column}` must be {allowed}; cast it to one", _WRONG_SHAPE)
+        raise QueryError(f"its `{column}` must be {allowed}; cast it to one", sqlstates.WRONG_TYPE)
     return SQL(expressions[type_oid].format(f"c.{column}"))

@@ -1,16 +1,15 @@
 """What `doctor` asks the database. A team's SQL is planned, and never run."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cronlease.store.database import BY_INDEX, READ_ONLY, Row, Session, host_settings
+from cronlease.store.effects import with_queries
 from cronlease.store.sql import SQL, bind
 
 Plan = dict[str, Any]
 
 _PLANNING_SECONDS = 20
-_LEADING_WITH = re.compile(r"WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE)
 
 
 class Table(NamedTuple):
@@ -31,12 +30,10 @@ def plan_of(session: Session, statement: SQL) -> Plan:
     return plan
 
 
-def over_batch(effect: SQL, rows: SQL, columns: SQL) -> SQL:
-    """An effect with a `batch` that marks nothing."""
-    batch = f"batch AS MATERIALIZED (SELECT {columns} FROM ({rows}) c)"
-    if own := _LEADING_WITH.match(effect):
-        return SQL(f"{own[0]} {batch}, {effect[own.end() :]}")
-    return SQL(f"WITH {batch} {effect}")
+def plan_of_effect(session: Session, effect: SQL, rows: SQL, columns: SQL) -> Plan:
+    """Plans an effect over a `batch` that marks nothing."""
+    batch = SQL(f"batch AS MATERIALIZED (SELECT {columns} FROM ({rows}) c)")
+    return plan_of(session, with_queries(batch, effect))
 
 
 def describe_table(session: Session, name: str) -> Table:

@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cronlease.errors import QueryError, Unavailable
+from cronlease.store import sqlstates
 from cronlease.store.database import BY_INDEX, Row, Session
 from cronlease.store.migrate import migration_names
 from cronlease.store.sql import SQL
 
-_MISSING_OBJECT = {"3F000", "42P01", "42703", "42883"}
 _NOT_MIGRATED = "The cronlease schema is missing or out of date. Run `cronlease migrate`."
 
 _READ = SQL("""
@@ -33,7 +33,7 @@ def read_ledger(session: Session, *also: SQL) -> tuple[Ledger, list[list[Row]]]:
     try:
         [row], *others = session.run(BY_INDEX, _READ, *also)
     except QueryError as error:
-        if error.sqlstate in _MISSING_OBJECT:
+        if error.sqlstate in sqlstates.MISSING_OBJECT:
             raise Unavailable(_NOT_MIGRATED) from None
         raise
     # Migrations that this release does not know are fine: they only add.

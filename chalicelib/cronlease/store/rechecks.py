@@ -4,22 +4,21 @@ A *source* is SQL giving, for each item that is still wanted, its `_id`, a `_ski
 and the columns for the handler.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cronlease.errors import QueryError
+from cronlease.store import sqlstates
 from cronlease.store.claims import Holder, Item, while_run_is_live
 from cronlease.store.cohorts import Cohort
 from cronlease.store.database import BY_INDEX, READ_ONLY, Row, Session, host_settings
+from cronlease.store.effects import with_queries
 from cronlease.store.outcomes import Ending
 from cronlease.store.sql import SQL, bind, id_array, identifier
 from cronlease.store.suppressions import suppression_reason
 
 # Looking up a batch of keys is nearly always cheaper than the planner's default believes.
 _FAVOUR_LOOKUPS = SQL("SET LOCAL random_page_cost = 1.1")
-_NOT_OF_THE_KEYS_TYPE = ("22P02", "22003")
-_LEADING_WITH = re.compile(r"WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE)
 
 # Items meet rows through arrays and JSON maps. A join here would leave the planner free to
 # choose a quadratic loop whenever it misjudges the size of the cohort.
@@ -103,7 +102,7 @@ def read_cohort(session: Session, cohort: Cohort, key: str | None, seconds: floa
     try:
         return session.run(READ_ONLY, host_settings(seconds), SQL(statement))[0]
     except QueryError as error:
-        if key is not None and error.sqlstate in _NOT_OF_THE_KEYS_TYPE:
+        if key is not None and error.sqlstate in sqlstates.NOT_OF_THE_KEYS_TYPE:
             return []
         raise
 
@@ -154,11 +153,6 @@ def apply(
     marks = bind(
         _MARKS, source=source.sql, columns=_columns(source), token=holder.token, detail=_SKIP_REASON
     )
-    # The effect's own WITH joins ours, since one that writes must stand at the top level.
-    if own := _LEADING_WITH.match(effect):
-        statement = f"{own[0]} {marks}, {effect[own.end() :]}"
-    else:
-        statement = f"WITH {marks} {effect}"
     tally = bind(
         """
         SELECT count(*) FILTER (WHERE state = 'done' AND xmin = (SELECT pg_current_xact_id()::xid))
@@ -176,7 +170,7 @@ def apply(
         host_settings(seconds),
         _FAVOUR_LOOKUPS,
         SQL(f"SELECT WHERE {while_run_is_live(holder)}"),
-        SQL(statement),
+        with_queries(marks, effect),
         tally,
     )
     return (returned[0] if returned else []), Tally(**counts)

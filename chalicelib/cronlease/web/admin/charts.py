@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 from typing import NamedTuple
 
+from cronlease.engine.wording import OUTCOMES, counted, outcomes_in_words
 from cronlease.store.database import Row
 from cronlease.web.admin import wording
 
@@ -37,11 +38,11 @@ def chart(runs: Sequence[Row], times: wording.Times) -> Chart:
         broke = wording.tone(run["status"]) == "bad"
         below = _BELOW if broke else height(run["failed"] + run["unknown"], _BELOW)
         above = height(run["sent"] + run["done"] + run["skipped"], _ABOVE)
-        result = wording.outcomes(run) or (run["status"] if broke else "nothing to do")
+        result = outcomes_in_words(run) or (run["status"] if broke else "nothing to do")
         bars.append(
             Bar(RUNS - 1 - age, above, below, f"{times.short(run['started_at'])}: {result}")
         )
-    totals = wording.outcomes({name: sum(run[name] for run in runs) for name in wording.OUTCOMES})
+    totals = outcomes_in_words({name: sum(run[name] for run in runs) for name in OUTCOMES})
     troubled = sum(bool(bar.below) for bar in bars)
     trouble = f"; trouble in {troubled}" if troubled else ""
-    return Chart(bars, f"Last {wording.counted(len(runs), 'run')}: {totals or 'no items'}{trouble}")
+    return Chart(bars, f"Last {counted(len(runs), 'run')}: {totals or 'no items'}{trouble}")

@@ -3,14 +3,14 @@
 from chalice.app import Response
 
 from cronlease.engine import health
-from cronlease.engine.problems import counted
+from cronlease.engine.problems import capped
 from cronlease.engine.submissions import Notice
 from cronlease.web.admin.visit import Visit
 
 
 def overview(visit: Visit) -> Response:
     found = health.check_health(visit.engine)
-    return visit.page("health", health=found, by_name=visit.roster.jobs, capped=counted)
+    return visit.page("health", health=found, by_name=visit.roster.jobs, capped=capped)
 
 
 def acknowledge(visit: Visit) -> Response:

@@ -6,9 +6,9 @@ from chalice.app import Response
 
 from cronlease.engine import explaining, items, retrying
 from cronlease.engine.submissions import Notice
+from cronlease.engine.wording import counted
 from cronlease.errors import InvalidInput
 from cronlease.web.admin.visit import Visit
-from cronlease.web.admin.wording import counted
 
 _REFUSALS_SHOWN = 5
 _MOST_RECHECKED = 1000

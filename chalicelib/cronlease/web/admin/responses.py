@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from chalice.app import Response
 
+from cronlease.engine.wording import OUTCOMES, counted
 from cronlease.errors import CronleaseError
 from cronlease.web import http
 from cronlease.web.admin import wording
@@ -47,6 +48,7 @@ def link(page: str, /, **query: object) -> str:
 
 def page(template: str, values: Mapping[str, Any], status: int = 200) -> Response:
     always = {"link": link, "asset": _asset_link, "words": wording, "operator": None}
+    always |= {"OUTCOMES": OUTCOMES, "counted": counted}
     html = http.pages().get_template(f"admin/{template}.html").render({**always, **values})
     return http.html_response(html, status, _HEADERS)
 

@@ -12,10 +12,11 @@ from cronlease.engine.core import Invocation, Launch
 from cronlease.engine.jobs import Job
 from cronlease.engine.report import Report
 from cronlease.engine.submissions import Notice
+from cronlease.engine.wording import ending_in_words, outcomes_in_words
 from cronlease.errors import CronleaseError, InvalidInput, NotFound
 from cronlease.schedule.moments import parse_moment
 from cronlease.store.database import Row
-from cronlease.web.admin import responses, wording
+from cronlease.web.admin import responses
 from cronlease.web.admin.visit import Visit
 
 MOST_JOBS = 25
@@ -110,9 +111,9 @@ def _run(visit: Visit, job: Job) -> Iterator[Notice]:
     report = runner.run(
         engine, job.name, Invocation("admin", seconds=visit.seconds_left, stop=stop)
     )
-    parts = [f"{job.title}: {wording.ENDINGS.get(report.status, report.status).lower()}."]
+    parts = [f"{job.title}: {ending_in_words(report.status)}."]
     if report.claimed:
-        parts.append(f"{wording.outcomes(report.as_dict())}.")
+        parts.append(f"{outcomes_in_words(report.as_dict())}.")
     elif report.ok and report.status == "finished":
         parts.append("Nothing was due.")
     text = " ".join(parts + report.error_messages[:1])

@@ -8,18 +8,13 @@ from chalice.app import Response
 from cronlease.engine import edits, preview
 from cronlease.engine.jobs import Job
 from cronlease.engine.submissions import Notice
+from cronlease.engine.wording import RELEASED, STATE_MEANINGS, counted
 from cronlease.errors import CronleaseError, InvalidInput
 from cronlease.web.admin.responses import link, redirect
 from cronlease.web.admin.visit import Visit
-from cronlease.web.admin.wording import counted
 
 _ACTIONS: dict[str, edits.Action] = {action: action for action in get_args(edits.Action)}
-_MEANINGS = {
-    "unpublished": "It runs only when asked to.",
-    "paused": "Nothing starts, and a run under way stops.",
-    "trashed": "It never runs. Restore it from the trash to bring it back.",
-    "deleted": "What it sent is still on record, and is never sent again.",
-}
+_WAYS_BACK = {"trashed": " Restore it from the trash to bring it back."}
 _SECONDS_TO_COUNT = 5
 
 
@@ -53,13 +48,12 @@ def next_run(visit: Visit, job: Job) -> Iterator[Notice]:
     if not job.next_run_at:
         yield Notice("warning", f"{job.title} is published, but its schedule has no run ahead.")
         return
-    later = job.next_run_at if job.next_run_at > job.now else None
-    when = f"on {visit.times.full(later)}" if later else "due now"
+    when = f"on {visit.times.full(job.next_run_at)}" if job.next_run_at > job.now else "due now"
     text = f"{job.title} is published. Its next run is {when}"
     if visit.seconds_left < _SECONDS_TO_COUNT:
         yield Notice("good", f"{text}.")
         return
-    report = preview.dry_run(visit.engine, job.name, as_of=later, seconds=_SECONDS_TO_COUNT)
+    report = preview.dry_run_of_next(visit.engine, job, seconds=_SECONDS_TO_COUNT)
     if report.ok:
         yield Notice("good", f"{text}, and will claim {counted(report.would_claim or 0, 'item')}.")
     else:
@@ -75,8 +69,7 @@ def _act_on_all(visit: Visit, action: edits.Action) -> Iterator[Notice]:
             yield Notice("bad", f"{before.title} is unchanged. {visit.engine.describe(error)}")
             continue
         if action == "release" and before.row.lease_until:
-            text = "is released. Mail that was in flight is now unknown; the rest waits."
-            yield Notice("good", f"{job.title} {text}")
+            yield Notice("good", f"{job.title} {RELEASED}")
         elif action == "release":
             yield Notice("warning", f"{job.title} has no run to release.")
         elif job.state == before.state:
@@ -84,4 +77,5 @@ def _act_on_all(visit: Visit, action: edits.Action) -> Iterator[Notice]:
         elif job.state == "published":
             yield from next_run(visit, job)
         else:
-            yield Notice("good", f"{job.title} is {job.state}. {_MEANINGS[job.state]}")
+            meaning = STATE_MEANINGS[job.state] + _WAYS_BACK.get(job.state, "")
+            yield Notice("good", f"{job.title} is {job.state}. {meaning}")

@@ -1,25 +1,14 @@
-"""Times, counts and the engine's messages, as the pages show them."""
+"""Times, labels and the engine's messages, as the pages show them."""
 
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
 from cronlease.engine.jobs import Job
 
-OUTCOMES = ("sent", "done", "skipped", "failed", "unknown", "deferred")
 KINDS = {"mail": "Mail", "sql": "Database work", "call": "Calls"}
-ENDINGS = {
-    "already_running": "Another run is under way",
-    "not_due": "Another run took the work",
-    "breaker": "Stopped by the breaker",
-    "continuing": "Continues in the background",
-    "deadline": "Stopped at its deadline",
-    "throttled": "Held back by per_hour",
-    "paused": "Stopped by an operator",
-}
 TRIGGERS = {"http": "HTTP", "admin": "Admin pages", "command": "Command line"}
 
 _TONES = {
@@ -88,14 +77,6 @@ def sentence(text: str) -> str:
     """The engine words a problem to follow its field's name."""
     first, space, rest = text.partition(" ")
     return (first.capitalize() if first.isalpha() and first.islower() else first) + space + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def outcomes(counts: Mapping[str, Any]) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name])
 
 
 def took(start: datetime, end: datetime) -> str:

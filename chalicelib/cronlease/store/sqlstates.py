@@ -1,0 +1,10 @@
+"""PostgreSQL's error codes, as `QueryError.sqlstate` holds them."""
+
+TIMED_OUT = "57014"
+WRONG_TYPE = "42804"
+UNREADABLE_VALUE = "22P02"
+NOT_OF_THE_KEYS_TYPE = (UNREADABLE_VALUE, "22003")  # or a number out of range
+MISSING_TABLE_OR_COLUMN = ("42P01", "42703")
+MISSING_SCHEMA_TABLE_OR_COLUMN = ("3F000", *MISSING_TABLE_OR_COLUMN)
+MISSING_OBJECT = (*MISSING_SCHEMA_TABLE_OR_COLUMN, "42883")  # or a function
+BROKEN_SQL_CLASS = "42"  # bad syntax, missing objects and missing privileges
