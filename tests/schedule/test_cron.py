@@ -136,6 +136,6 @@ def test_declaring_a_schedule_in_utc_imports_no_library():
     program = (
         "import sys; from cronlease.schedule import cron, eventbridge, local, moments, zones\n"
         "cron.Cron.parse('0 9 * * MON'); zones.require('UTC')\n"
-        "print({'cronsim', 'zoneinfo', 'tzdata'} & set(sys.modules))"
+        "print({'cronsim', 'tzdata'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -13,12 +13,11 @@ from cronlease.engine.selection import Selection, slot_by_hand
 from cronlease.engine.shift import Shift
 from cronlease.errors import Conflict, CronleaseError, QueryError
 from cronlease.settings import MAILGUN
-from cronlease.store import recovery, runs, seeding
+from cronlease.store import recovery, runs, seeding, sqlstates
 from cronlease.store.jobs import update_job
 from cronlease.store.ledger import Ledger
 
 LONGEST_QUERY_SECONDS = 600
-_STATEMENT_TIMEOUT = "57014"
 _SQL_ITEMS_PER_WORKER = 1000
 
 
@@ -78,7 +77,7 @@ def _run(engine: Engine, job: Job, ledger: Ledger, invocation: Invocation, repor
         shift.continue_if_out_of_time()
         _note_backlog(shift)
     except CronleaseError as error:
-        timed_out = isinstance(error, QueryError) and error.sqlstate == _STATEMENT_TIMEOUT
+        timed_out = isinstance(error, QueryError) and error.sqlstate == sqlstates.TIMED_OUT
         if timed_out and invocation.awaited and engine.detach:
             shift.end("continuing")
             handing_over = True

@@ -14,6 +14,7 @@ from cronlease.schedule.cron import Cron
 from cronlease.schedule.local import DueZone, due_zones, unknown_zones
 from cronlease.schedule.midnights import MIDNIGHTS, midnights
 from cronlease.schedule.zones import resolve
+from cronlease.store import sqlstates
 from cronlease.store.cohorts import Cohort, Part, Shape, describe, with_due_zones
 from cronlease.store.seeding import LONGEST_KEY, Offer, Size
 from cronlease.store.sql import SQL, bind, without_comments
@@ -116,7 +117,7 @@ class Selection:
             if not self._handler.cohort:
                 raise
             name, fix = self._handler.name, ""
-            if error.sqlstate in ("42P01", "42703"):
+            if error.sqlstate in sqlstates.MISSING_TABLE_OR_COLUMN:
                 fix = (
                     " Correct it, or fit a shipped handler to your tables in your CRON_JOBS file:"
                     f' `mine = {name.replace("-", "_")}.replace(cohort="SELECT …")`.'

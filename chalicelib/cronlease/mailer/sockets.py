@@ -13,6 +13,8 @@ from typing import Any
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+_SLACK = 0.01
+
 
 class Resolver:
     """Looks a host up once, in a thread, because getaddrinfo takes no timeout."""
@@ -57,6 +59,12 @@ class Exchange:
         if left <= 0:
             raise TimeoutError
         return left
+
+    def limit(self, sock: socket.socket) -> None:
+        """Setting a timeout is a system call, so one that is nearly right is left as it is."""
+        left = self.time_left()
+        if abs((sock.gettimeout() or 0) - left) > left * _SLACK:
+            sock.settimeout(left)
 
     def connect(self) -> socket.socket:
         *others, last = self._resolver.addresses(self.time_left())
@@ -116,7 +124,7 @@ class _TimedSocket:
             return
         unsent, self._head = memoryview(self._head + data), None
         while unsent:
-            self._sock.settimeout(self._exchange.time_left())
+            self._exchange.limit(self._sock)
             self._exchange.written = True
             unsent = unsent[self._sock.send(unsent) :]
 
@@ -135,7 +143,7 @@ class _TimedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int | None:
-        self._sock.settimeout(self._exchange.time_left())
+        self._exchange.limit(self._sock)
         return self._file.readinto(buffer)
 
     def close(self) -> None:

@@ -7,8 +7,9 @@ cronsim is only asked about wall-clock times. Given a zone, it searches backward
 repeated hour and loses slots where clocks move by half an hour.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -66,7 +67,7 @@ class Cron:
         # In the repeated hour, a time that is ahead on the clock may already have passed once.
         wall_now, overlap = wall_and_overlap(now, zone)
         passed: list[Slot] = []
-        for wall in self._walls(wall_now + overlap, reverse=True):
+        for wall in self._walls_back_from(wall_now + overlap):
             found = [Slot(moment, wall) for moment in self._moments(wall, zone) if moment <= now]
             passed += found
             if found and wall <= wall_now:
@@ -92,13 +93,16 @@ class Cron:
             slots.append(after)
         return slots
 
-    def _walls(self, start: datetime, reverse: bool = False) -> "CronSim":
-        """Matching wall-clock times after `start`; in reverse, from `start` itself backwards."""
+    def _walls(self, start: datetime) -> "CronSim":
+        """Matching wall-clock times after `start`."""
         from cronsim import CronSim
 
-        if reverse:
-            start = start.replace(second=1, microsecond=0)
-        return CronSim(self.expression, start, reverse)
+        return CronSim(self.expression, start)
+
+    def _walls_back_from(self, start: datetime) -> Iterator[datetime]:
+        while wall := _wall_before(self.expression, start.replace(second=1, microsecond=0)):
+            yield wall
+            start = wall - timedelta(minutes=1)
 
     def _moments(self, wall: datetime, zone: tzinfo) -> tuple[datetime, ...]:
         minute, hour, _ = self.expression.split(maxsplit=2)
@@ -109,6 +113,14 @@ class Cron:
             return moments
         # Debian would drop `*/15 2 * * *` for the whole day; it runs once, like any skipped time.
         return (moment_reaching(wall, zone),)
+
+
+@lru_cache(maxsize=4096)
+def _wall_before(expression: str, start: datetime) -> datetime | None:
+    """Kept, since each tick asks again about the last one's moment, in every zone."""
+    from cronsim import CronSim
+
+    return next(CronSim(expression, start, reverse=True), None)
 
 
 @lru_cache(maxsize=1024)
