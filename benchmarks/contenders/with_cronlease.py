@@ -14,7 +14,7 @@ from cronlease.wiring import build_engine
 def import_what_a_run_imports_late() -> None:
     """The peers' imports are off the clock too."""
     for package in ("cronlease.engine", "cronlease.mailer", "cronlease.store"):
-        for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
             import_module(module.name)
 
 

@@ -10,7 +10,7 @@ from benchmarks.wide.world import Case, Timing, World, once, require, warm
 from benchmarks.workloads import NOW
 from cronlease.engine import runner
 from cronlease.engine.core import Invocation
-from cronlease.engine.downloads import link_to
+from cronlease.engine.toolkit.downloads import link_to
 from cronlease.store.outbox import enqueue
 
 # Each with text that its answer must hold.

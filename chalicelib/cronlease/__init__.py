@@ -3,10 +3,10 @@
 from cronlease.engine.context import CallContext, Context, Transaction
 from cronlease.engine.handlers import Handler, call, mail, sql
 from cronlease.engine.local_time import at
-from cronlease.engine.notices import check_addresses
 from cronlease.engine.params import Param
-from cronlease.engine.paths import url_path
-from cronlease.engine.spreadsheet import safe_cell, write_csv
+from cronlease.engine.toolkit.notices import check_addresses
+from cronlease.engine.toolkit.paths import url_path
+from cronlease.engine.toolkit.spreadsheet import safe_cell, write_csv
 from cronlease.errors import CronleaseError, InvalidInput
 from cronlease.mailer.message import UNSUBSCRIBE_URL, Attachment, Message
 from cronlease.store.database import Row

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from cronlease.engine import signing_in
-from cronlease.engine.signing_in import MOST_WRONG, MOST_WRONG_IN_ALL, TooManyTries
+from cronlease.engine.admin import signing_in
+from cronlease.engine.admin.signing_in import MOST_WRONG, MOST_WRONG_IN_ALL, TooManyTries
 from cronlease.errors import CronleaseError, InvalidInput
 from cronlease.web.admin.sessions import BROWSER, SESSION
 from cronlease.web.admin.site import CHANGING, LOOKING, PREPARING

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cronlease.engine import items
+from cronlease.engine.people import items
 from cronlease.errors import InvalidInput
 from tests.people.support import OUTBOX, enqueue, fail_once
 from tests.support import NUDGE, add_stalled_users

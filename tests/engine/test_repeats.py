@@ -5,9 +5,10 @@ from contextlib import closing
 import pytest
 
 from cronlease import Message, mail
-from cronlease.engine import edits, pruning
+from cronlease.engine import edits
 from cronlease.engine.jobs import OLDEST_SLOT
-from cronlease.engine.retrying import retry
+from cronlease.engine.people.retrying import retry
+from cronlease.engine.watching import pruning
 from cronlease.local.mailgun import MailgunStandIn
 from cronlease.local.postgres import embedded_postgres
 from cronlease.local.sandbox import Sandbox

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from cronlease import Message, call, mail, sql
-from cronlease.engine.rechecking import Rechecker
 from cronlease.engine.roster import Roster
+from cronlease.engine.running.rechecking import Rechecker
 from cronlease.errors import Unavailable
 from cronlease.store import claims, jobs, recovery, runs
 from cronlease.store.database import Database
@@ -101,7 +101,7 @@ def test_a_batchs_row_that_leaves_between_two_tries_is_skipped(cron, monkeypatch
 
     # Rows that differ cannot share a request, so 3 is admitted with 2 and then put back.
     cohort = "SELECT id AS key, email, name FROM users"
-    monkeypatch.setattr("cronlease.engine.rechecking._FRESH_SECONDS", 0)
+    monkeypatch.setattr("cronlease.engine.running.rechecking._FRESH_SECONDS", 0)
     cron.add(mail("job", cohort=cohort, render=leaves_when_refused, batch=True, concurrency=1))
     add_stalled_users(cron, 3)
     assert cron.run("job").skipped == 1

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from cronlease import CronleaseError
-from cronlease.engine import requesting
+from cronlease.engine.toolkit import requesting
 from tests.mailer.test_transport import certificate  # noqa: F401
 
 

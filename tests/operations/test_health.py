@@ -4,7 +4,7 @@ import pytest
 
 from cronlease import call, sql
 from cronlease.engine import edits
-from cronlease.engine.health import acknowledge, check_health
+from cronlease.engine.watching.health import acknowledge, check_health
 from cronlease.wiring import build_engine
 from tests.operations.helpers import (
     NOTICES,

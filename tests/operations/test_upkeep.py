@@ -4,7 +4,8 @@ from contextlib import contextmanager
 import pytest
 
 from cronlease import Message, mail
-from cronlease.engine import edits, pruning
+from cronlease.engine import edits
+from cronlease.engine.watching import pruning
 from cronlease.store.database import Database
 from tests.operations.helpers import (
     NOTICES,

@@ -1,9 +1,10 @@
 from datetime import UTC, datetime
 
 from cronlease import at
-from cronlease.engine import edits, explaining
-from cronlease.engine.explaining import explain_address, explain_key
-from cronlease.engine.suppressing import suppress
+from cronlease.engine import edits
+from cronlease.engine.people import explaining
+from cronlease.engine.people.explaining import explain_address, explain_key
+from cronlease.engine.people.suppressing import suppress
 from tests.people.support import OUTBOX, enqueue, fail_once, hello
 from tests.support import NUDGE, add_stalled_users, all_rows
 

@@ -1,10 +1,10 @@
 import pytest
 
 from cronlease import Message, call, mail
-from cronlease.engine.explaining import explain_address, explain_key
-from cronlease.engine.forgetting import forget
-from cronlease.engine.retrying import retry
-from cronlease.engine.suppressing import suppress
+from cronlease.engine.people.explaining import explain_address, explain_key
+from cronlease.engine.people.forgetting import forget
+from cronlease.engine.people.retrying import retry
+from cronlease.engine.people.suppressing import suppress
 from tests.people.support import OUTBOX, enqueue, fail_once, hello, recipients, states
 from tests.support import add_stalled_users, all_rows
 

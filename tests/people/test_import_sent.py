@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from cronlease import at
-from cronlease.engine.importing import import_sent
+from cronlease.engine.people.importing import import_sent
 from cronlease.errors import InvalidInput
 from tests.people.support import OUTBOX, enqueue, fail_once, hello, recipients, states
 from tests.support import NUDGE, add_stalled_users, all_rows

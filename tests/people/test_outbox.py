@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from cronlease import Message, mail
-from cronlease.engine.suppressing import suppress
+from cronlease.engine.people.suppressing import suppress
 from cronlease.errors import QueryError
 from cronlease.mailer.message import address_problem
 from tests.people.support import OUTBOX, cancel, enqueue, fail_once, recipients, states

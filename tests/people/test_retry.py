@@ -1,7 +1,7 @@
 from cronlease import call
 from cronlease.engine import edits
-from cronlease.engine.retrying import retry
-from cronlease.engine.suppressing import suppress
+from cronlease.engine.people.retrying import retry
+from cronlease.engine.people.suppressing import suppress
 from cronlease.store import repairs
 from tests.people.support import OUTBOX, enqueue, fail_once, hello, states
 from tests.support import NUDGE, add_stalled_users, all_rows

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cronlease.engine.spreadsheet import original_text, safe_cell
+from cronlease.engine.toolkit.spreadsheet import original_text, safe_cell
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t1", " =1", "\uff1d1"])

@@ -7,12 +7,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from cronlease.engine import edits
 from cronlease.engine.core import Invocation
-from cronlease.engine.events import receive_event
-from cronlease.engine.forgetting import forget
-from cronlease.engine.pruning import prune
-from cronlease.engine.retrying import retry
+from cronlease.engine.people.forgetting import forget
+from cronlease.engine.people.retrying import retry
 from cronlease.engine.roster import Roster
 from cronlease.engine.tick import tick
+from cronlease.engine.watching.events import receive_event
+from cronlease.engine.watching.pruning import prune
 from cronlease.errors import Conflict, InvalidInput, NotFound
 from cronlease.jobs.upkeep import UPKEEP
 from cronlease.store.recovery import end_dead_runs

@@ -131,7 +131,7 @@ def _tick(event: dict[str, Any], context: Context) -> dict[str, Any]:
 
 def _health_problems(engine: Engine) -> list[str]:
     """Judged here and not by a job, so that the alarm depends on nothing that can be paused."""
-    from cronlease.engine.health import check_health
+    from cronlease.engine.watching.health import check_health
 
     return [problem.message for problem in check_health(engine).problems]
 

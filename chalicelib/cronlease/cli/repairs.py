@@ -6,7 +6,7 @@ import click
 
 from cronlease.cli import people
 from cronlease.cli.common import ORIGIN, json_option, live_option, open_engine, plain
-from cronlease.engine import forgetting, importing, retrying
+from cronlease.engine.people import forgetting, importing, retrying
 from cronlease.engine.wording import counted
 
 

@@ -14,7 +14,7 @@ from cronlease.errors import SettingsError
 from cronlease.jobs import SHIPPED
 
 if TYPE_CHECKING:
-    from cronlease.engine.doctor import Finding
+    from cronlease.engine.watching.doctor import Finding
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
 _INDENT = " " * 9
@@ -59,7 +59,7 @@ def doctor(as_json: bool) -> None:
 
     It writes nothing. Only an error makes it fail; warnings and notes do not.
     """
-    from cronlease.engine.doctor import SETTINGS, Finding, examine
+    from cronlease.engine.watching.doctor import SETTINGS, Finding, examine
 
     try:
         findings = examine(open_engine(), SHIPPED)

@@ -6,7 +6,7 @@ import click
 
 from cronlease.cli import people
 from cronlease.cli.common import ORIGIN, json_option, live_option, open_engine, print_json
-from cronlease.engine import suppressing
+from cronlease.engine.people import suppressing
 from cronlease.engine.wording import counted
 
 _addresses = click.argument("addresses", nargs=-1, required=True, metavar="ADDRESS...")

@@ -2,7 +2,7 @@
 
 from cronlease.engine.context import Context
 from cronlease.engine.handlers import Handler
-from cronlease.engine.rechecking import for_handler
+from cronlease.engine.running.rechecking import for_handler
 from cronlease.errors import CronleaseError
 from cronlease.mailer.message import Message
 from cronlease.store.database import Row

@@ -8,7 +8,7 @@ from contextlib import closing
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from cronlease.engine.notices import notices
+from cronlease.engine.toolkit.notices import notices
 from cronlease.errors import CronleaseError
 from cronlease.mailer.message import UNSUBSCRIBE_URL, Message
 from cronlease.store import outbox
@@ -150,14 +150,14 @@ class CallContext(Context):
 
         `accept` names other statuses that mean success, such as 404 for a repeated DELETE.
         """
-        from cronlease.engine.requesting import request
+        from cronlease.engine.toolkit.requesting import request
 
         seconds = self.timeout * _SHARE_FOR_A_REQUEST
         return request(method, self.setting(url_setting), path, headers, json, seconds, accept)
 
     def download_link(self, export_id: str) -> str:
         """A link that works for as long as `cronlease.exports` keeps this id."""
-        from cronlease.engine.downloads import link_to
+        from cronlease.engine.toolkit.downloads import link_to
 
         return link_to(self.engine, export_id)
 

@@ -6,11 +6,11 @@ from datetime import datetime
 from cronlease.engine.core import Engine, Invocation, Launch, Trigger
 from cronlease.engine.handlers import Handler
 from cronlease.engine.jobs import Job
-from cronlease.engine.rechecking import Rechecker
 from cronlease.engine.report import Report
 from cronlease.engine.roster import Roster
+from cronlease.engine.running.rechecking import Rechecker
+from cronlease.engine.running.shift import Shift
 from cronlease.engine.selection import Selection, slot_by_hand
-from cronlease.engine.shift import Shift
 from cronlease.errors import Conflict, CronleaseError, QueryError
 from cronlease.settings import MAILGUN
 from cronlease.store import recovery, runs, seeding, sqlstates
@@ -142,20 +142,20 @@ def _seed(shift: Shift, selection: Selection, slot: datetime) -> int:
 
 def _carry_out(shift: Shift, selection: Selection, ledger: Ledger) -> int | None:
     """Each kind is imported here, so that an idle run never loads an HTTP client."""
-    from cronlease.engine.dispatch import dispatch
+    from cronlease.engine.running.dispatch import dispatch
 
     handler = shift.job.handler
     shift.engine.check_settings(*settings_needed(handler))
     rechecker = Rechecker(shift, selection)
     if handler.kind == "sql":
-        from cronlease.engine.effects import Effects
+        from cronlease.engine.running.effects import Effects
 
         _spread(shift, _SQL_ITEMS_PER_WORKER)
         effects = Effects(shift, rechecker)
         effects.work()
         return effects.narrowed_to
     if handler.kind == "call":
-        from cronlease.engine.calling import Calling
+        from cronlease.engine.running.calling import Calling
 
         calling = Calling(shift)
         _spread(shift, calling.claim_size)
@@ -164,7 +164,7 @@ def _carry_out(shift: Shift, selection: Selection, ledger: Ledger) -> int | None
 
     from contextlib import closing
 
-    from cronlease.engine.mailing import Mailing
+    from cronlease.engine.running.mailing import Mailing
 
     with closing(Mailing(shift, ledger)) as mailing:
         if ledger.probe_needed and shift.may_start(shift.timeout):

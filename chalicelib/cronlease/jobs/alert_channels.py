@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
-from cronlease.engine.alerts import Channel, Notice
 from cronlease.engine.core import Engine
-from cronlease.engine.events import ALERT_REF
+from cronlease.engine.watching.alerts import Channel, Notice
+from cronlease.engine.watching.events import ALERT_REF
 from cronlease.errors import Unavailable
 from cronlease.mailer.message import Message, Recipient, Verdict
 from cronlease.settings import Settings, split_list

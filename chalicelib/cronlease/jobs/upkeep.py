@@ -7,7 +7,7 @@ _TIMEOUT_SECONDS = 20  # fits a call over HTTP, and frees a stuck job long befor
 
 
 def _check_health(row: Row, context: CallContext) -> None:
-    from cronlease.engine.alerts import send_alerts
+    from cronlease.engine.watching.alerts import send_alerts
     from cronlease.jobs.alert_channels import channels_of
 
     send_alerts(context.engine, channels_of(context.engine.settings))
@@ -18,7 +18,7 @@ def _sweep(rows: list[Row], transaction: Transaction) -> None:
 
 
 def _prune(row: Row, context: CallContext) -> None:
-    from cronlease.engine.pruning import prune
+    from cronlease.engine.watching.pruning import prune
 
     if not prune(context.engine, context.now, seconds=context.timeout * 0.6):
         # The next tick takes this up, so a backlog does not wait for tomorrow's slot.

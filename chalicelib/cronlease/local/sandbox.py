@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from cronlease.engine import edits, importing, preview, runner
+from cronlease.engine import edits, preview, runner
 from cronlease.engine.core import Engine, Invocation, Launch
 from cronlease.engine.handlers import Handler
+from cronlease.engine.people import importing
 from cronlease.engine.report import Report
 from cronlease.engine.roster import Roster
 from cronlease.engine.tick import tick

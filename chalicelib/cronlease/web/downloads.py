@@ -2,8 +2,8 @@
 
 from chalice.app import Request, Response
 
-from cronlease.engine import downloads
 from cronlease.engine.core import Engine
+from cronlease.engine.toolkit import downloads
 from cronlease.errors import CronleaseError, NotFound
 from cronlease.jobs.export_files import Bucket, disposition, shelf_for
 from cronlease.web import http

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from chalice.app import Response
 
 from cronlease.engine import edits
+from cronlease.engine.admin.submissions import Notice
 from cronlease.engine.handlers import Handler
 from cronlease.engine.jobs import Job
 from cronlease.engine.params import LIMITS, Param, resolve_limits
-from cronlease.engine.submissions import Notice
 from cronlease.errors import InvalidInput
 from cronlease.web.admin import job_form, wording
 from cronlease.web.admin.job_form import PARAM, Typed

@@ -2,9 +2,9 @@
 
 from chalice.app import Response
 
-from cronlease.engine import health
-from cronlease.engine.problems import capped
-from cronlease.engine.submissions import Notice
+from cronlease.engine.admin.submissions import Notice
+from cronlease.engine.watching import health
+from cronlease.engine.watching.problems import capped
 from cronlease.web.admin.visit import Visit
 
 

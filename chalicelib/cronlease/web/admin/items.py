@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from chalice.app import Response
 
-from cronlease.engine import explaining, items, retrying
-from cronlease.engine.submissions import Notice
+from cronlease.engine.admin.submissions import Notice
+from cronlease.engine.people import explaining, items, retrying
 from cronlease.engine.wording import counted
 from cronlease.errors import InvalidInput
 from cronlease.web.admin.visit import Visit

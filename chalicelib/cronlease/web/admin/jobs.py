@@ -5,7 +5,7 @@ from collections import defaultdict
 from chalice.app import Response
 
 from cronlease.engine.edits import STATES
-from cronlease.engine.health import check_health
+from cronlease.engine.watching.health import check_health
 from cronlease.errors import InvalidInput
 from cronlease.jobs.upkeep import UPKEEP
 from cronlease.store.jobs import recent_changes

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from chalice.app import Response
 
-from cronlease.engine import explaining, suppressing
-from cronlease.engine.addresses import bare_address
-from cronlease.engine.answers import Answer
-from cronlease.engine.submissions import Notice
+from cronlease.engine.admin.submissions import Notice
+from cronlease.engine.people import explaining, suppressing
+from cronlease.engine.people.addresses import bare_address
+from cronlease.engine.people.answers import Answer
 from cronlease.errors import InvalidInput
 from cronlease.web.admin.visit import Visit
 

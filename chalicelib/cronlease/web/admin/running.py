@@ -8,10 +8,10 @@ from datetime import datetime
 from chalice.app import Response
 
 from cronlease.engine import preview, runner
+from cronlease.engine.admin.submissions import Notice
 from cronlease.engine.core import Invocation, Launch
 from cronlease.engine.jobs import Job
 from cronlease.engine.report import Report
-from cronlease.engine.submissions import Notice
 from cronlease.engine.wording import ending_in_words, outcomes_in_words
 from cronlease.errors import CronleaseError, InvalidInput, NotFound
 from cronlease.schedule.moments import parse_moment

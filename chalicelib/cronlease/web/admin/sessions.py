@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from chalice.app import Request, Response
 
-from cronlease.engine import signing_in
+from cronlease.engine.admin import signing_in
 from cronlease.engine.core import Engine
 from cronlease.errors import InvalidInput
 from cronlease.web.access import source_ip

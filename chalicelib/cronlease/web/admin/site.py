@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from chalice.app import Request, Response
 
-from cronlease.engine import signing_in
+from cronlease.engine.admin import signing_in
 from cronlease.engine.core import Engine
 from cronlease.errors import CronleaseError, InvalidInput, NotFound, Unavailable
 from cronlease.web import http

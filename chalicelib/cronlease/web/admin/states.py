@@ -6,8 +6,8 @@ from typing import get_args
 from chalice.app import Response
 
 from cronlease.engine import edits, preview
+from cronlease.engine.admin.submissions import Notice
 from cronlease.engine.jobs import Job
-from cronlease.engine.submissions import Notice
 from cronlease.engine.wording import RELEASED, STATE_MEANINGS, counted
 from cronlease.errors import CronleaseError, InvalidInput
 from cronlease.web.admin.responses import link, redirect

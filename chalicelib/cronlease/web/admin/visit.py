@@ -9,12 +9,12 @@ from urllib.parse import parse_qs
 
 from chalice.app import Request, Response
 
-from cronlease.engine import submissions
+from cronlease.engine.admin import submissions
+from cronlease.engine.admin.signing_in import Operator
+from cronlease.engine.admin.submissions import Notice
 from cronlease.engine.core import Engine
 from cronlease.engine.jobs import Job
 from cronlease.engine.roster import Roster
-from cronlease.engine.signing_in import Operator
-from cronlease.engine.submissions import Notice
 from cronlease.errors import InvalidInput, NotFound
 from cronlease.web import http
 from cronlease.web.access import source_ip

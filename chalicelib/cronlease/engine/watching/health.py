@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from cronlease.engine.core import Engine
 from cronlease.engine.jobs import Job
-from cronlease.engine.problems import Problem, in_utc, job_problems, two_ticks_passed
 from cronlease.engine.roster import Roster
 from cronlease.engine.tick import tick_cron
+from cronlease.engine.watching.problems import Problem, in_utc, job_problems, two_ticks_passed
 from cronlease.errors import CronleaseError, InvalidInput, SettingsError
 from cronlease.schedule.cron import Cron
 from cronlease.store import health as stored

@@ -6,9 +6,9 @@ from itertools import islice, takewhile
 
 from cronlease.engine.composing import compose, list_of, values_for
 from cronlease.engine.context import Context
-from cronlease.engine.crew import Task, TimedOut
 from cronlease.engine.mailgun_client import open_mailgun
-from cronlease.engine.shift import Shift
+from cronlease.engine.running.crew import Task, TimedOut
+from cronlease.engine.running.shift import Shift
 from cronlease.engine.tokens import Tokens
 from cronlease.errors import CronleaseError
 from cronlease.mailer.mailgun import LARGEST_BATCH

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cronlease.engine.addresses import bare_address
 from cronlease.engine.core import Engine
+from cronlease.engine.people.addresses import bare_address
 from cronlease.engine.roster import Roster
 from cronlease.store import forgetting as stored
 from cronlease.store.jobs import record_change

@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from cronlease.engine.cohort_advice import advise
 from cronlease.engine.composing import compose, values_for
 from cronlease.engine.context import Context
 from cronlease.engine.core import Engine
 from cronlease.engine.handlers import Handler
 from cronlease.engine.jobs import Job
-from cronlease.engine.notices import OUTBOX
 from cronlease.engine.preview import current_rows
-from cronlease.engine.rechecking import SLOW_RECHECK
 from cronlease.engine.roster import Roster
 from cronlease.engine.runner import settings_needed
+from cronlease.engine.running.rechecking import SLOW_RECHECK
 from cronlease.engine.selection import Selection, slot_by_hand
+from cronlease.engine.toolkit.notices import OUTBOX
+from cronlease.engine.watching.cohort_advice import advise
 from cronlease.errors import CronleaseError, InvalidInput, QueryError, SettingsError
 from cronlease.mailer import templates
 from cronlease.schedule.cron import Cron

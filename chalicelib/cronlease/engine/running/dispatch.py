@@ -8,9 +8,9 @@ from collections import deque
 from itertools import islice
 from typing import Protocol
 
-from cronlease.engine.crew import Crew, Task
-from cronlease.engine.rechecking import Rechecker
-from cronlease.engine.shift import Shift
+from cronlease.engine.running.crew import Crew, Task
+from cronlease.engine.running.rechecking import Rechecker
+from cronlease.engine.running.shift import Shift
 from cronlease.errors import CronleaseError
 from cronlease.store.claims import Item
 from cronlease.store.database import Row

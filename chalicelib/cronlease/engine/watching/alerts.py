@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from cronlease.engine.core import Engine
-from cronlease.engine.health import check_health
-from cronlease.engine.problems import Problem, in_utc
+from cronlease.engine.watching.health import check_health
+from cronlease.engine.watching.problems import Problem, in_utc
 from cronlease.errors import CronleaseError, Unavailable
 from cronlease.store import alerts as stored
 from cronlease.store.alerts import Alert

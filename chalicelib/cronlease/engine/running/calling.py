@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import partial
 
 from cronlease.engine.context import CallContext
-from cronlease.engine.crew import Task
-from cronlease.engine.rechecking import for_handler
-from cronlease.engine.shift import Shift
+from cronlease.engine.running.crew import Task
+from cronlease.engine.running.rechecking import for_handler
+from cronlease.engine.running.shift import Shift
 from cronlease.errors import CronleaseError
 from cronlease.store.claims import Item
 from cronlease.store.database import Row, host_settings

@@ -5,9 +5,9 @@ import time
 from functools import partial
 
 from cronlease.engine.context import Transaction
-from cronlease.engine.crew import Crew, Task, TimedOut
-from cronlease.engine.rechecking import Rechecker
-from cronlease.engine.shift import PULSE_SECONDS, Shift
+from cronlease.engine.running.crew import Crew, Task, TimedOut
+from cronlease.engine.running.rechecking import Rechecker
+from cronlease.engine.running.shift import PULSE_SECONDS, Shift
 from cronlease.errors import CronleaseError, QueryError, Unavailable
 from cronlease.store import rechecks, sqlstates
 from cronlease.store.claims import Item

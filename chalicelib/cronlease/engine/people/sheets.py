@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple, TextIO
 
-from cronlease.engine.spreadsheet import original_text
+from cronlease.engine.toolkit.spreadsheet import original_text
 from cronlease.errors import InvalidInput
 
 # An import is held in memory, and at these limits it fits in 256 MB.

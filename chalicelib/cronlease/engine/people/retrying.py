@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cronlease.engine.core import Engine
-from cronlease.engine.identities import Identity
 from cronlease.engine.obstacles import obstacles_to_a_tick
+from cronlease.engine.people.identities import Identity
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection
 from cronlease.store import rechecks, repairs

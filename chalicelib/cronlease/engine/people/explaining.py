@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cronlease.engine.addresses import bare_address
-from cronlease.engine.answers import Answer, from_cohort, from_item
 from cronlease.engine.core import Engine
-from cronlease.engine.identities import Identity
 from cronlease.engine.jobs import Job
-from cronlease.engine.looking_up import Lookup
 from cronlease.engine.obstacles import obstacles_to_a_tick
+from cronlease.engine.people.addresses import bare_address
+from cronlease.engine.people.answers import Answer, from_cohort, from_item
+from cronlease.engine.people.identities import Identity
+from cronlease.engine.people.looking_up import Lookup
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection
 from cronlease.errors import Conflict, InvalidInput, QueryError

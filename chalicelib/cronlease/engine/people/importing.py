@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple, TextIO
 
-from cronlease.engine import sent_sources
 from cronlease.engine.core import Engine
-from cronlease.engine.identities import Identity, Reader, time_of_sending
 from cronlease.engine.jobs import Job
+from cronlease.engine.people import sent_sources
+from cronlease.engine.people.identities import Identity, Reader, time_of_sending
+from cronlease.engine.people.sheets import Unusable
 from cronlease.engine.roster import Roster
 from cronlease.engine.selection import Selection, slot_by_hand
-from cronlease.engine.sheets import Unusable
 from cronlease.errors import InvalidInput
 from cronlease.store.cohorts import handlers_read_from_history
 from cronlease.store.jobs import record_change

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TextIO
 
-from cronlease.engine.addresses import bare_address
 from cronlease.engine.core import Engine
 from cronlease.engine.handlers import LIST_NAME
-from cronlease.engine.sheets import Unusable
-from cronlease.engine.suppression_files import DIGEST_PREFIX, SuppressionFile
+from cronlease.engine.people.addresses import bare_address
+from cronlease.engine.people.sheets import Unusable
+from cronlease.engine.people.suppression_files import DIGEST_PREFIX, SuppressionFile
 from cronlease.errors import InvalidInput
 from cronlease.store import suppressions as stored
 from cronlease.store.database import Row

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from cronlease.engine.core import Engine, Invocation
-from cronlease.engine.crew import TimedOut
 from cronlease.engine.jobs import Job
 from cronlease.engine.report import Report
+from cronlease.engine.running.crew import TimedOut
 from cronlease.errors import CronleaseError, Unavailable
 from cronlease.store import claims, outcomes, runs
 from cronlease.store.claims import Holder, Item

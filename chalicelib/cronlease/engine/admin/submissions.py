@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
+from cronlease.engine.admin.signing_in import SESSION_LASTS
 from cronlease.engine.core import Engine
-from cronlease.engine.signing_in import SESSION_LASTS
 from cronlease.errors import CronleaseError
 from cronlease.store import admin as stored
 

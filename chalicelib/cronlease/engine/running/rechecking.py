@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
+from cronlease.engine.running.shift import Shift
 from cronlease.engine.selection import Selection
-from cronlease.engine.shift import Shift
 from cronlease.errors import QueryError
 from cronlease.store import rechecks
 from cronlease.store.claims import Item

@@ -4,7 +4,7 @@ import time
 from datetime import datetime, timedelta
 
 from cronlease.engine.core import Engine
-from cronlease.engine.events import OLDEST_SIGNATURE
+from cronlease.engine.watching.events import OLDEST_SIGNATURE
 from cronlease.store import pruning
 
 RETENTION = timedelta(days=90)

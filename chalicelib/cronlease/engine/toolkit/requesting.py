@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from urllib3.exceptions import HTTPError
 
-from cronlease.engine.paths import url_path
+from cronlease.engine.toolkit.paths import url_path
 from cronlease.errors import CronleaseError
 from cronlease.mailer.sockets import Exchange, Resolver, TimedConnection, TimedTLSConnection
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TextIO
 
-from cronlease.engine.addresses import bare_address
 from cronlease.engine.handlers import LIST_NAME
-from cronlease.engine.sheets import Sheet, Unusable, heading_name
+from cronlease.engine.people.addresses import bare_address
+from cronlease.engine.people.sheets import Sheet, Unusable, heading_name
 from cronlease.errors import InvalidInput
 from cronlease.store.suppressions import ALL_LISTS, Entry
 

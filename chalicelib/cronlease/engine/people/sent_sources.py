@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple, TextIO
 
 from cronlease.engine.core import Engine
-from cronlease.engine.sheets import MOST_ROWS, Sheet, Unusable, heading_name
+from cronlease.engine.people.sheets import MOST_ROWS, Sheet, Unusable, heading_name
 from cronlease.errors import InvalidInput, QueryError
 from cronlease.store.questions import query_columns, query_texts
 from cronlease.store.sql import bind, code_of, without_comments

@@ -1,0 +1,1 @@
+"""What the admin pages need of the engine: signing in, and forms that act once."""

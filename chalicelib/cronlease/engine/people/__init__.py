@@ -1,0 +1,1 @@
+"""Answers about people, and repairs: explain, retry, imports, suppressions and forgetting."""

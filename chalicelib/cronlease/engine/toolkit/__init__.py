@@ -1,0 +1,1 @@
+"""What a handler's context offers: notices, requests, spreadsheets and download links."""
