@@ -10,7 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from cronlease.engine.watching.health import check_health
 from cronlease.local.demo import demo_world
+from cronlease.wiring import build_engine
 from tests.cli.team import publish_only
 from tests.support import CRONLEASE, NUDGE, add_stalled_users, all_rows, wait_until
 
@@ -190,3 +192,11 @@ def test_no_setting_of_the_caller_reaches_the_demo(monkeypatch):
     with demo_world("https://cron.example.com/api") as demo:
         assert "something-real" not in [*demo.environment.values(), *os.environ.values()]
     assert os.environ["APP_URL"] == "something-real"
+
+
+def test_the_demo_lacks_only_a_tick_to_be_healthy():
+    with (
+        demo_world("https://cron.example.com/api") as demo,
+        closing(build_engine(demo.environment)) as engine,
+    ):
+        assert [problem.code for problem in check_health(engine).problems] == ["no_tick"]

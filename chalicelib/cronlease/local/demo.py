@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from cronlease.engine import edits
 from cronlease.engine.roster import Roster, migrate
 from cronlease.local.mailgun import MailgunStandIn
 from cronlease.local.postgres import embedded_postgres
@@ -65,6 +66,8 @@ def demo_world(public_url: str, settings: Mapping[str, str] = {}) -> Iterator[De
         with closing(build_engine(environment)) as engine:
             migrate(engine)
             Roster(engine).for_live_use()  # so that no real deployment runs live on this ledger
+            # A sample export is enqueued, and health would report it as waiting.
+            edits.act(engine, "exports-build", "publish", origin="demo")
         add_sample_users(database)
         add_sample_work(database)
         yield Demo(environment, database, mailgun)
