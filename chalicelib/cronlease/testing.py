@@ -7,12 +7,13 @@ Put `pytest_plugins = ["cronlease.testing"]` in conftest.py, and override `cronl
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 
 import pytest
 
 from cronlease.engine.roster import Roster
+from cronlease.errors import QueryError
 from cronlease.local.mailgun import MailgunStandIn
 from cronlease.local.mailgun_http import Reply
 from cronlease.local.mailgun_inbox import Mail
@@ -76,7 +77,9 @@ def cronlease_database_url(cronlease_server: Server, cronlease_template: str) ->
     name = f"test_{next(_database_numbers)}"
     _administer(cronlease_server, f"CREATE DATABASE {name} TEMPLATE {cronlease_template}")
     yield cronlease_server.url_for(name)
-    _administer(cronlease_server, f"DROP DATABASE {name} WITH (FORCE)")
+    # This only saves disk, and is refused while autovacuum visits unless we are a superuser.
+    with suppress(QueryError):
+        _administer(cronlease_server, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture
