@@ -1,6 +1,7 @@
 """A live run, from any trigger: start, seed, carry out, leave, and hand on what is left."""
 
 import time
+from contextlib import closing
 from datetime import datetime
 
 from cronlease.engine.core import Engine, Invocation, Launch, Trigger
@@ -67,7 +68,7 @@ def _run(engine: Engine, job: Job, ledger: Ledger, invocation: Invocation, repor
         return
     report.run_id = started.id
     shift = Shift(engine, job, started, invocation, report)
-    batch_limit, handing_over = None, None
+    batch_limit, handing_over = None, False
     try:
         selection = Selection(engine, job, min(LONGEST_QUERY_SECONDS, max(1, shift.seconds_left)))
         new = _seed(shift, selection, slot) if slot and invocation.trigger != "worker" else 0
@@ -161,8 +162,6 @@ def _carry_out(shift: Shift, selection: Selection, ledger: Ledger) -> int | None
         _spread(shift, calling.claim_size)
         dispatch(shift, rechecker, calling)
         return None
-
-    from contextlib import closing
 
     from cronlease.engine.running.mailing import Mailing
 

@@ -13,13 +13,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 from cronlease.errors import CronleaseError, InvalidInput
 from cronlease.local import mailgun_failures as failures
 from cronlease.local.mailgun_failures import FAILURES, Failure
 from cronlease.local.mailgun_form import Rejected, read_form
-from cronlease.local.mailgun_http import Reply, Request, Server
+from cronlease.local.mailgun_http import Reply, Request, StandIn
 from cronlease.local.mailgun_inbox import Mail, webhook_body
 
 __all__ = ["FAILURES", "Failure", "Mail", "MailgunStandIn"]
@@ -34,7 +34,7 @@ class _PlannedFailure:
     times: int | None
 
 
-class MailgunStandIn:
+class MailgunStandIn(StandIn):
     """Serves while it is entered. Entering it again, after an outage, keeps its port and mail.
 
     A mail is delivered when its request arrives, and answered `latency` seconds later.
@@ -55,18 +55,7 @@ class MailgunStandIn:
         self._id_prefix = os.urandom(6).hex()
         self._accepted = 0
         self._lock = threading.RLock()
-        self._server = Server(self._respond, port)
-
-    def __enter__(self) -> Self:
-        self._server.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.stop()
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self._server.port}"
+        super().__init__(self._respond, port)
 
     @property
     def settings(self) -> dict[str, str]:

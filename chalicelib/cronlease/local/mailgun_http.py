@@ -6,7 +6,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple, Self, cast
 
 from cronlease.errors import CronleaseError
 
@@ -164,3 +164,21 @@ class _Connection(asyncio.Protocol):
             self._server.loop.call_later(_DRIP_SECONDS, self._drip, rest[1:])
         else:
             self._server.waiting.discard(self._transport)
+
+
+class StandIn:
+    """Serves on loopback for the length of a `with` block."""
+
+    def __init__(self, respond: Callable[[Request], Reply], port: int = 0) -> None:
+        self._server = Server(respond, port)
+
+    def __enter__(self) -> Self:
+        self._server.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._server.stop()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._server.port}"

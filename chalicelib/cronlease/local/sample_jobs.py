@@ -4,9 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
 
-from cronlease.local.mailgun_http import Reply, Request, Server
+from cronlease.local.mailgun_http import Reply, Request, StandIn
 from cronlease.store.database import Database
 
 _REQUESTS_KEPT = 1000
@@ -74,24 +73,13 @@ def add_sample_work(database: Database) -> None:
     database.query(_SAMPLE_WORK)
 
 
-class Service:
+class Service(StandIn):
     """A loopback server that keeps its requests. Replace `answer` to make it misbehave."""
 
     def __init__(self, answer: Callable[[Request], Reply]) -> None:
         self.answer = answer
         self.requests: deque[Request] = deque(maxlen=_REQUESTS_KEPT)
-        self._server = Server(self._respond, 0)
-
-    def __enter__(self) -> Self:
-        self._server.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.stop()
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self._server.port}"
+        super().__init__(self._respond)
 
     def _respond(self, request: Request) -> Reply:
         self.requests.append(request)
