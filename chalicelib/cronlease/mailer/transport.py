@@ -75,12 +75,19 @@ class Transport:
 
 
 class _Connection(HTTPConnection):
+    """At each system call a sender's thread queues for the interpreter again, so this makes few."""
+
     # Our pool has just checked. If urllib3 disagreed, it would reconnect without a deadline.
     is_connected = True
     attempt: Attempt
 
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        self._unwritten: list[bytes] = []
+        super().request(*args, **kwargs)
+        self.attempt.commit(super().send, b"".join(self._unwritten))
+
     def send(self, data: Any) -> None:
-        self.attempt.commit(super().send, data)
+        self._unwritten.append(data)
 
 
 class _TlsConnection(_Connection, HTTPSConnection):
