@@ -157,6 +157,10 @@ Resources:
         Rules:
           - Status: Enabled
             AbortIncompleteMultipartUpload: { DaysAfterInitiation: 1 }
+          # Links last 7 days. This removes what exports-prune has missed, or has no record of.
+          - Status: Enabled
+            Prefix: { Fn::Sub: "exports/${Stage}/" }
+            ExpirationInDays: 30
 
   ExportsBucketPolicy:
     Type: AWS::S3::BucketPolicy
