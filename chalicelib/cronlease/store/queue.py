@@ -56,3 +56,10 @@ def hourly_allowance(job_id: int, per_hour: int, now: datetime | SQL) -> SQL:
         per_hour=per_hour,
         now=now,
     )
+
+
+def has_waiting(session: Session, job_name: str) -> bool:
+    job_id = bind("(SELECT id FROM cronlease.jobs WHERE name = %(name)s)", name=job_name)
+    waiting = claimable(job_id, SQL("cronlease.now()"))
+    statement = SQL(f"SELECT id FROM cronlease.queue WHERE {waiting} ORDER BY available_at LIMIT 1")
+    return bool(session.run(BY_INDEX, statement)[0])

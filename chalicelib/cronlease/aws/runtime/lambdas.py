@@ -15,6 +15,7 @@ from cronlease.engine.catalog import JobCatalog
 from cronlease.engine.core import Engine, Launch, means_live
 from cronlease.engine.report import Report
 from cronlease.errors import CronleaseError, InvalidInput
+from cronlease.store.queue import has_waiting
 
 _JOB_PREFIX = "job_"
 _TICK_SECONDS = 50  # so that it has ended when the next one starts
@@ -117,7 +118,7 @@ def _run(engine: Engine, launch: Launch, context: Context) -> Report:
 
 def _has_more_enqueued(engine: Engine, launch: Launch) -> bool:
     handler = engine.handlers.get(launch.handler)
-    if not handler or not handler.enqueued:
+    if not (handler and handler.enqueued and has_waiting(engine.database, launch.job)):
         return False
     job = JobCatalog(engine).jobs.get(launch.job)
     return bool(job and job.due and job.row.waiting_since)
