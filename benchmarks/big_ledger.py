@@ -34,7 +34,7 @@ _ITEMS = """
            at, at, 1, 1, handler = 'bulk-digest', state,
            CASE state WHEN 'skipped' THEN 'no longer eligible'
                       WHEN 'failed' THEN 'Mailgun answered 400 (to parameter is not valid)'
-                      WHEN 'unknown' THEN 'Mailgun answered 500, and may have sent the mail' END,
+                      WHEN 'unknown' THEN 'Mailgun answered 500. The mail may have been sent.' END,
            CASE WHEN is_mail THEN email END,
            CASE WHEN notice
                 THEN jsonb_build_object('to', email, 'subject', 'Invoice', 'text', 'Hello') END,

@@ -91,7 +91,7 @@ def test_a_long_outage_costs_one_user_and_the_others_are_counted(cron, clock):
     assert [state for state, _ in states(cron)].count("unknown") == 1
     assert len(states(cron)) == 103
     [problem] = cron.run(NUDGE).error_messages
-    assert ("fails a test message" in problem, "may have sent" in problem) == (True, False)
+    assert ("fails a test message" in problem, "may have been sent" in problem) == (True, False)
 
     cron.mailgun.recover()
     assert cron.run(NUDGE).sent == 103

@@ -21,12 +21,15 @@ def get(certificate):  # noqa: F811
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
     http_request._tls_context.cache_clear()
+    transports = {}
     with HTTPServer(("127.0.0.1", 0), EchoPath) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield lambda host: http_request.request(
-            "GET", f"https://{host}:{server.server_port}/v1", "/1?a=b", {}, None, 10
+            transports, "GET", f"https://{host}:{server.server_port}/v1", "/1?a=b", {}, None, 10
         )
+        for transport in transports.values():
+            transport.close()
         server.shutdown()
     http_request._tls_context.cache_clear()
 

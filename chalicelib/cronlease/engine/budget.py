@@ -11,9 +11,9 @@ UPKEEP = ("system-heartbeat", "health-check", "jobs-sweep", "ledger-prune")
 
 
 def share_of(engine: Engine, job: Job) -> Share:
-    """A function's reads take a second connection, as does renewing the lease in a SQL batch."""
+    """A second connection serves a function's reads, the next batch, and a SQL batch's lease."""
     handler, most = job.handler, engine.settings.max_connections
-    connections = 1 if handler.kind == "mail" and not handler.function else 2
+    connections = 1 if handler.kind == "mail" and not (handler.function or handler.batch) else 2
     most_in_all = most if handler.name == OUTBOX else max(4, most - 1)
     return Share(connections, handler.name in (OUTBOX, *UPKEEP), most_in_all, max(2, most - 4))
 

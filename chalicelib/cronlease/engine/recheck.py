@@ -29,6 +29,7 @@ _ABANDONED_WARNING = (
 )
 # SQLSTATE classes: several rows from a subquery, bad data, RAISE, and a value Python cannot hold.
 _BAD_VALUE = ("21", "22", "P0", "")
+_ENGINE_COLUMNS = ("_id", "_skip", "_digest", "_email")
 _FRESH_SECONDS = 0.1
 _PER_CLAIM_SECONDS = 10
 
@@ -53,6 +54,10 @@ class Rechecker:
         if len(wanted) < len(items):
             self.dismiss([item for item in items if item not in wanted], rows)
         return wanted
+
+    def read_ahead(self, items: Sequence[Item]) -> None:
+        """Has the answer ready for a `check` that is about to come."""
+        self._fresh_rows(items, ())
 
     def dismiss(self, items: Sequence[Item], rows: Mapping[int, Row | None] = {}) -> None:
         """Skips items for their row's reason, or for having none. Out of time is `missed`."""
@@ -130,7 +135,7 @@ class Rechecker:
 
 def for_handler(row: Row) -> Row:
     """A rechecked row without the engine's own columns."""
-    return {name: value for name, value in row.items() if name not in _ENGINE_COLUMNS}
-
-
-_ENGINE_COLUMNS = frozenset(("_id", "_skip", "_digest", "_email"))
+    values = row.copy()
+    for name in _ENGINE_COLUMNS:
+        values.pop(name, None)
+    return values

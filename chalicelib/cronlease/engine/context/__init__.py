@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from cronlease.engine.context.notices import notices
@@ -19,10 +19,17 @@ from cronlease.store.sql import SQL, bind_host, without_comments
 from cronlease.store.streaming import TextRow, stream
 from cronlease.store.transitions.enqueue import enqueue
 
+if TYPE_CHECKING:
+    from cronlease.mailer.transport import Transport
+
 _SHARE_FOR_A_REQUEST = 0.9  # of the item's timeout, so that the request's own error is recorded
 
-# However many threads of a run call its handler, their reads take turns on one connection.
-_READING: WeakKeyDictionary[Job, AbstractContextManager[bool]] = WeakKeyDictionary()
+_READING: "WeakKeyDictionary[Job, threading.RLock]" = WeakKeyDictionary()
+
+
+def second_connection(job: Job) -> "threading.RLock":
+    """However many threads of a run read the database, they take turns on one connection."""
+    return _READING.setdefault(job, threading.RLock())
 
 
 class _NoAppUrl:
@@ -80,7 +87,7 @@ class JobContext:
             yield rows
 
     def reading(self) -> AbstractContextManager[bool]:
-        return _READING.setdefault(self._job, threading.RLock())
+        return second_connection(self._job)
 
     def render(self, template: str, /, **values: object) -> Message:
         from cronlease.mailer import templates
@@ -105,8 +112,17 @@ class JobContext:
 class ItemContext(JobContext):
     """For one item of a `call` handler."""
 
-    def __init__(self, engine: Engine, job: Job, now: datetime, timeout: float, item: Item) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        job: Job,
+        now: datetime,
+        timeout: float,
+        item: Item,
+        transports: "dict[str, Transport]",
+    ) -> None:
         super().__init__(engine, job, now, timeout)
+        self._transports = transports
         self._identity = (item.key, item.period)
         self.stored: list[SQL] = []
 
@@ -140,8 +156,8 @@ class ItemContext(JobContext):
     ) -> bytes:
         from cronlease.engine.context.http_request import request
 
-        seconds = self.timeout * _SHARE_FOR_A_REQUEST
-        return request(method, self.setting(url_setting), path, headers, json, seconds, accept)
+        base, seconds = self.setting(url_setting), self.timeout * _SHARE_FOR_A_REQUEST
+        return request(self._transports, method, base, path, headers, json, seconds, accept)
 
     def download_link(self, export_id: str) -> str:
         from cronlease.engine.context.download_links import link_to

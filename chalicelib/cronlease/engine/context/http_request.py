@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from contextlib import closing
 from functools import cache
 from urllib.parse import urlsplit
 
@@ -16,6 +15,7 @@ _tls_context = cache(tls_context)  # Loading certificates costs more than a requ
 
 
 def request(
+    transports: dict[str, Transport],
     method: str,
     base: str,
     path: str,
@@ -24,15 +24,19 @@ def request(
     seconds: float,
     accept: Collection[int] = (),
 ) -> bytes:
-    """The start of a 2xx answer's body. No error quotes the server, which may echo a secret."""
+    """The start of a 2xx answer's body. No error quotes the server, which may echo a secret.
+
+    `transports` keeps a run's connections open between calls, by base URL.
+    """
     host, target = urlsplit(base).hostname, url_path(path)
     body = None if payload is None else json.dumps(payload, default=str).encode()
     sent = {"Content-Type": "application/json", **headers} if body else headers
     try:
         if any(re.search(r"[^\t -\xff]", f"{name}{value}") for name, value in sent.items()):
             raise NotSent("a header holds a line break or a character outside Latin-1")
-        with closing(Transport(base, seconds, _tls_context)) as transport:
-            answer = transport.request(method, target, sent, body)
+        if base not in transports:
+            transports.setdefault(base, Transport(base, seconds, _tls_context))
+        answer = transports[base].request(method, target, sent, body)
     except (NotSent, NoAnswer) as error:
         raise HttpError(f"The request to {host} failed: {error}.") from None
     status = answer.status

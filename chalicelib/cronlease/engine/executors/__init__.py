@@ -29,7 +29,8 @@ def open_executor(worker: Worker, selection: Selection, ledger: Ledger) -> Itera
         case "call":
             from cronlease.engine.executors.call import CallExecutor
 
-            yield CallExecutor(worker, selection)
+            with closing(CallExecutor(worker, selection)) as calls:
+                yield calls
         case "mail":
             from cronlease.engine.executors.mail import MailExecutor
 

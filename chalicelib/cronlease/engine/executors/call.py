@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cronlease.engine.context import ItemContext
 from cronlease.engine.executors.dispatch import Dispatcher, Prepared
@@ -19,6 +19,9 @@ from cronlease.store.runs import RunStatus
 from cronlease.store.sqlstates import is_lock_conflict
 from cronlease.store.transitions.finish import Result, Transition, settle
 
+if TYPE_CHECKING:
+    from cronlease.mailer.transport import Transport
+
 _SHARED_COMMIT_SECONDS = 0.5
 _LOCKED_ROW_PAUSES = (0.05, 0.2, 0.5, 1)
 _LOOKAHEAD_SECONDS = 0.02
@@ -30,6 +33,11 @@ class CallExecutor(Dispatcher):
     def __init__(self, worker: Worker, selection: Selection) -> None:
         super().__init__(worker, selection, Pacer(worker), worker.timeout)
         self._seconds_per_call = 1.0  # a moving average
+        self._transports: dict[str, Transport] = {}
+
+    def close(self) -> None:
+        for transport in list(self._transports.values()):
+            transport.close()
 
     @property
     def items_per_worker(self) -> int:
@@ -64,9 +72,8 @@ class CallExecutor(Dispatcher):
             or not worker.may_start(worker.timeout)
         ):
             return None
-        context = ItemContext(
-            worker.engine, worker.job, item.as_of or worker.now, worker.timeout, item
-        )
+        engine, now = worker.engine, item.as_of or worker.now
+        context = ItemContext(engine, worker.job, now, worker.timeout, item, self._transports)
         function(for_handler(row), context)
         took = time.monotonic() - began
         self._seconds_per_call = max(1e-6, (7 * self._seconds_per_call + took) / 8)
@@ -95,10 +102,6 @@ class CallExecutor(Dispatcher):
                 worker.stop(RunStatus.THROTTLED)
         self._record(done, Transition.DONE)
         in_halves(storing, self._commit)
-
-    def _start_ready(self) -> bool:
-        """Preparing first lets the calls that ended and those that start share one commit."""
-        return self._prepare_more() | super()._start_ready()
 
     def _commit(self, calls: Sequence[tuple[Item, ItemContext]]) -> bool:
         """Calls that ended together share a commit. Returns False if it must be halved."""

@@ -1,19 +1,21 @@
 """The loop that keeps requests in flight, for mail and for calls.
 
 An item is claimed, rechecked, prepared, marked as `sending`, sent, and recorded. Everything that
-can fail without the network happens before the mark. Only this thread talks to the ledger, and
-each turn stores what has finished in the same commit that marks what starts.
+can fail without the network happens before the mark. Each turn stores what has finished in the same
+commit that marks what starts. During a large commit, another thread claims and rechecks the next.
 """
 
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from cronlease.engine.executors.pool import ThreadPool
+from cronlease.engine.context import second_connection
+from cronlease.engine.executors.pool import NoThread, ThreadPool
 from cronlease.engine.pacing import Pacer
 from cronlease.engine.recheck import Rechecker, Rows
 from cronlease.engine.selection import Selection
@@ -24,6 +26,7 @@ from cronlease.store.transitions.finish import Result, Transition
 from cronlease.store.transitions.start import mark_sending
 
 _WAIT_SECONDS = 0.05
+_LARGE_COMMIT = 200  # items; only batched mail and quick calls start so many at once
 _STALE_SECONDS = 0.25  # a request that has waited this long since its recheck gets another
 
 
@@ -42,6 +45,7 @@ class Dispatcher(ABC):
         self._worker, self._pacer, self._timeout = worker, pacer, timeout
         self._rechecker = Rechecker(worker, selection)
         self._senders = ThreadPool(worker.limits.concurrency)
+        self._helper = ThreadPool(1)
         self._claimed: deque[Item] = deque()
         self._preparing = 0  # in other threads
         self._ready: deque[Prepared] = deque()
@@ -77,7 +81,8 @@ class Dispatcher(ABC):
             while True:
                 try:
                     worker.heartbeat()
-                    busy = self._start_ready() | self._prepare_more()
+                    # Preparing first lets what ended and what starts share one commit.
+                    busy = self._prepare_more() | self._start_ready()
                 except CronleaseError as error:
                     worker.fail(error)
                     busy = False
@@ -88,6 +93,7 @@ class Dispatcher(ABC):
                 self.finish(self._senders.collect(wait))
         finally:
             self._senders.close()
+            self._helper.close()
 
     def _take(self, count: int) -> Rows:
         """Takes the oldest claimed items, and gives the rows of those that are still wanted."""
@@ -104,12 +110,16 @@ class Dispatcher(ABC):
     def _prepare_more(self) -> bool:
         worker = self._worker
         idle = not (self._preparing or self._ready or self._in_flight)
-        if not self._claimed and (idle or not self._has_suspects):
-            self._claimed += worker.claim(self._pacer.soon(self.items_per_worker, seconds=5))
-            self._has_suspects = self._must_drain = any(i.batch_limit for i in self._claimed)
+        if idle or not self._has_suspects:
+            self._claim_if_none_left()
         self._must_drain &= not idle
         may_start = bool(self._claimed) and worker.may_start(worker.timeout)
         return may_start and not self._must_drain and self.prepare()
+
+    def _claim_if_none_left(self) -> None:
+        if not self._claimed:
+            self._claimed += self._worker.claim(self._pacer.soon(self.items_per_worker, seconds=5))
+            self._has_suspects = self._must_drain = any(i.batch_limit for i in self._claimed)
 
     def _start_ready(self) -> bool:
         worker, ready, requests = self._worker, self._ready, list[Prepared]()
@@ -124,17 +134,41 @@ class Dispatcher(ABC):
             return False
         requests = self._still_wanted(requests)
         rows = {item: row for request in requests for item, row in request.rows.items()}
-        # If this commit is in doubt the items stay held, so they are handed back and not lost.
-        ours, now = set(self._mark(rows)), time.monotonic()
-        worker.stop_tracking(item.id for item in rows)
-        for request in requests:
-            if len(ours) == len(rows) or all(item.id in ours for item in request.rows):
-                request.started_at = now
-                self._in_flight += 1
-                self._senders.start(self.send, request, self._timeout)
-            else:  # one was withdrawn or must wait, so the request is made again without it
-                self._record([i for i in request.rows if i.id in ours], Transition.UNTRIED)
+        unstarted = []
+        with self._fetching_next(len(rows)):
+            # If this commit is in doubt the items stay held, so they are handed back and not lost.
+            ours, now = set(self._mark(rows)), time.monotonic()
+            worker.stop_tracking(item.id for item in rows)
+            for request in requests:
+                if len(ours) == len(rows) or all(item.id in ours for item in request.rows):
+                    request.started_at = now
+                    self._in_flight += 1
+                    self._senders.start(self.send, request, self._timeout)
+                else:  # one was withdrawn or must wait, so the request is made again without it
+                    unstarted += [item for item in request.rows if item.id in ours]
+        self._record(unstarted, Transition.UNTRIED)
         return True
+
+    def _fetching_next(self, starting: int) -> AbstractContextManager[None]:
+        """During the block, claims and rechecks about as many items as are now starting."""
+        lock, count = second_connection(self._worker.job), max(starting, self.window)
+
+        def fetch() -> None:
+            if lock.acquire(blocking=False):  # the handler may keep it for long
+                try:
+                    self._claim_if_none_left()
+                    if upcoming := list(islice(self._claimed, count)):
+                        self._rechecker.read_ahead(upcoming)
+                except CronleaseError as error:
+                    self._worker.fail(error)
+                finally:
+                    lock.release()
+
+        if starting >= _LARGE_COMMIT and not self._has_suspects:
+            with suppress(NoThread):
+                self._helper.grow(1)
+                return self._helper.meanwhile(fetch)
+        return nullcontext()
 
     def _mark(self, rows: Rows) -> list[int]:
         """Commits `sending`, and returns the ids of the items that may now start."""

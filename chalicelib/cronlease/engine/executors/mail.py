@@ -1,7 +1,6 @@
 """Sends mail, and turns each answer of the provider into a transition."""
 
 import math
-import re
 import time
 from collections import deque
 from typing import Any, NamedTuple
@@ -27,7 +26,7 @@ from cronlease.store.transitions.finish import Transition
 
 _GRACE_SECONDS = 5  # beyond the backend's own timeout, before a sender's thread is abandoned
 _MOST_RECIPIENTS_IN_FLIGHT = 4000  # all of whom a crash would leave unknown
-_RENDERED_PER_TURN = 8
+_RENDERED_PER_TURN = 16
 _MOST_REJECTED_IN_A_ROW = 10
 _PROOF_LASTS_SECONDS = 2
 
@@ -70,9 +69,8 @@ class MailExecutor(Dispatcher):
         if self._ledger.probe_needed and worker.may_start(worker.timeout):
             outcome = self._backend.probe()
             if outcome.status is not SendStatus.SENT:
-                # A test message reaches nobody, so there is no doubt about a mail to pass on.
-                detail = re.sub(r", (and|which) may have sent the mail$", "", outcome.detail)
-                problem = f"{self._backend.name} still fails a test message: {detail.rstrip('.')}."
+                detail = outcome.detail.rstrip(".")
+                problem = f"{self._backend.name} still fails a test message: {detail}."
                 worker.report.add_error(reason := worker.engine.describe(problem))
                 self._trip(reason, probe_needed=True)
 
@@ -156,6 +154,7 @@ class MailExecutor(Dispatcher):
             )
             self._batch_size = min(self._batch_size, self._largest_batch)
         if status is SendStatus.UNKNOWN:
+            reason = f"{reason.rstrip('.')}. The mail may have been sent."
             self._record(items, Transition.UNKNOWN, reason)
             self._trip(reason, probe_needed=True)
         elif status is SendStatus.THROTTLED and self._slow_down(request, outcome, reason):
@@ -180,7 +179,7 @@ class MailExecutor(Dispatcher):
         self._record(request.rows, Transition.SENT, message_id)
         self._pacer.accepted(request.started_at, size)
         self._window += 1
-        self._batch_size = min(max(self._batch_size, 2 * size), self._largest_batch)
+        self._batch_size = min(max(self._batch_size, 4 * size), self._largest_batch)
         self._rejected_in_a_row, self._account_worked_at = 0, time.monotonic()
         if self._breaker_open and not worker.stop_reason:
             self._set_breaker(None)

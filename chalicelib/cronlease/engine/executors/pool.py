@@ -4,10 +4,11 @@ Python cannot stop a thread. One that outlasts its timeout is abandoned: another
 and its answer is ignored.
 """
 
+import math
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -54,6 +55,17 @@ class ThreadPool:
     def start(self, function: Callable[[Any], object], argument: object, timeout: float) -> None:
         """Call `grow` first."""
         self._tasks.put((function, argument, timeout))
+
+    @contextmanager
+    def meanwhile(self, function: Callable[[], object]) -> Iterator[None]:
+        """Calls the function during the block, and then waits for it. Call `grow` first."""
+        self.start(lambda _: function(), None, math.inf)
+        try:
+            yield
+        finally:
+            _, answer = self.answers.get()
+        if isinstance(answer, BaseException):
+            raise answer
 
     def collect(self, wait: float) -> list[Answer]:
         """Every answer so far, waiting up to `wait` seconds for the first."""

@@ -79,8 +79,7 @@ class Backend(Protocol):
 
 
 def no_answer(provider: str, error: Exception) -> Outcome:
-    detail = f"no answer from {provider} ({error}), which may have sent the mail"
-    return Outcome(SendStatus.UNKNOWN, detail)
+    return Outcome(SendStatus.UNKNOWN, f"no answer from {provider} ({error})")
 
 
 def perhaps_only_this_mail(outcome: Outcome) -> Outcome:

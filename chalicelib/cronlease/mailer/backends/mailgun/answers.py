@@ -59,7 +59,7 @@ def read_answer(
     if 400 <= status < 500 and status != 408:  # A proxy's 408 may follow a forwarded request.
         return Outcome(SendStatus.REJECTED, answered)
     if status >= 500:  # Mailgun has been seen to send mail that it answered with a 5xx.
-        return Outcome(SendStatus.UNKNOWN, f"{answered}, and may have sent the mail")
+        return Outcome(SendStatus.UNKNOWN, answered)
     # A malformed path gets a 200 with a greeting.
     return Outcome(SendStatus.UNKNOWN, f"{answered} with no message id: check MAILGUN_BASE_URL")
 

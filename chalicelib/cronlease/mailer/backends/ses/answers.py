@@ -38,7 +38,7 @@ def read_answer(answer: Answer, mail_from: str = "") -> Outcome:
     text = text.partition("The Canonical String")[0]
     answered, words = f"SES answered {code or status}{quoted(text)}", text.lower()
     if not 400 <= status < 500 or status == 408:
-        return Outcome(SendStatus.UNKNOWN, f"{answered}, and may have sent the mail")
+        return Outcome(SendStatus.UNKNOWN, answered)
     if "daily" in words and "quota" in words:
         return Outcome(SendStatus.BLOCKED, f"{answered}: wait, or ask AWS for a higher quota")
     if status == 429 or code.startswith(("Throttling", "TooManyRequests")):
