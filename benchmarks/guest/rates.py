@@ -21,7 +21,7 @@ LIMITS = (1, 14, 60, 500)
 _SECONDS = 40
 _LEAST_SHARE = 0.85
 _MOST_REFUSED = 0.01
-_LIGHT_ENOUGH_TO_OVERLAP = 14
+_MOST_PER_SECOND_TOGETHER = 300  # light cases run side by side
 _JOBS = {"mail": ("daily-mail", "stalled-signup-nudge"), "calls": ("limited-call",)}
 
 
@@ -57,7 +57,7 @@ def lines(arena: Arena, scale: float, limit: int) -> Iterator[str]:
     cases = [Case(*case) for case in product(_JOBS, LIMITERS, ("Retry-After", "nothing"))]
     cases += [Case(kind, "sliding window", "the rate") for kind in _JOBS]
     count = limit * max(2, round(_SECONDS * scale))
-    together = len(cases) // 2 if limit <= _LIGHT_ENOUGH_TO_OVERLAP else 1
+    together = max(1, min(len(cases) // 2, _MOST_PER_SECOND_TOGETHER // limit))
     for first in range(0, len(cases), together):
         with ExitStack() as stack, ThreadPoolExecutor(together) as pool:
             measured = []

@@ -6,20 +6,18 @@ told us is found from the other side's refusals.
 
 import math
 import time
-from collections import deque
 
+from cronlease.engine.found_rate import FoundRate
 from cronlease.engine.worker import Worker
 from cronlease.store import rates
 from cronlease.store.runs import RunStatus
 
 _MARGIN = 0.9  # of a configured rate, since requests do not arrive as evenly as they start
-_FOUND_MARGIN = 0.94
 _CHANCE_SECONDS = 3  # under a configured rate, refusals that are further apart are chance
 _CHUNK_SECONDS = 0.04  # of a shared rate, reserved at a time
 _SHORTEST_PAUSE = 1.0  # after a refusal; most limits are counted by the second
 _LONGEST_PAUSE = 30  # for a longer one the run ends, and a later one goes on
 _PATIENCE_SECONDS = 8
-_DOUBLING_SECONDS = 96
 
 
 class Pacer:
@@ -31,9 +29,8 @@ class Pacer:
         self._rates = {name: rate * _MARGIN for name, rate in configured.items() if rate}
         self._credit = dict.fromkeys(self._rates, 0)
         self._next_start = self._paused_until = 0.0
-        self._found_rate = math.inf
-        self._accepted: deque[tuple[float, int]] = deque()  # when each started, and its cost
-        self._refused_at = self._found_at = -math.inf
+        self._found = FoundRate()
+        self._refused_at: float | None = None  # until requests start again
         self._refusals = 0
         self._stalled_since: float | None = None
         if until := rates.paused_until(worker.engine.database, self._name):
@@ -50,7 +47,8 @@ class Pacer:
 
     def soon(self, most: int, seconds: float = 0.2) -> int:
         """How many items the rate lets through in this time, up to `most`."""
-        return math.ceil(min(most, seconds * min([self._found_rate, *self._rates.values()])))
+        rate = min([self._found.at(time.monotonic()), *self._rates.values()])
+        return math.ceil(min(most, seconds * rate))
 
     def allows(self, cost: int) -> bool:
         """Whether a request for this many items may start now. If so, it counts as started."""
@@ -59,8 +57,11 @@ class Pacer:
         now = time.monotonic()
         if now < self._next_start:
             return False
-        if self._found_at < self._refused_at:
-            self._find_rate(now)
+        if self._refused_at is not None:
+            # A first refusal costs only its pause. A configured rate is trusted for one more.
+            by_chance = self._refusals <= (2 if self._rates else 1)
+            self._found.resume(self._refused_at, now, by_chance=by_chance)
+            self._refused_at = None
         for name, rate in self._rates.items():
             if self._credit[name] < cost:
                 chunk = max(cost, self.soon(1000, _CHUNK_SECONDS))
@@ -72,14 +73,12 @@ class Pacer:
         for name in self._credit:
             self._credit[name] -= cost
         earliest = max(self._next_start, now - _CHUNK_SECONDS)
-        self._next_start = earliest + cost / self._rate_at(now)
+        self._next_start = earliest + cost / self._found.at(now)
         return True
 
     def accepted(self, started_at: float, cost: int) -> None:
         self._stalled_since = None
-        self._accepted.append((started_at, cost))
-        while self._accepted[0][0] < started_at - 3:
-            self._accepted.popleft()
+        self._found.accepted(started_at, cost)
 
     def refused(self, started_at: float, retry_after: float | None, reason: str) -> bool:
         """Pauses, as the other side asks. Returns False once it has taken nothing for too long."""
@@ -98,22 +97,6 @@ class Pacer:
         self._next_start = self._paused_until = max(self._paused_until, now + pause)
         self._stalled_since = self._stalled_since or now
         return now - self._stalled_since < _PATIENCE_SECONDS
-
-    def _rate_at(self, moment: float) -> float:
-        """A found rate creeps up, slowly at first, in case the limit is higher than it seemed."""
-        doublings = ((moment - self._found_at) / _DOUBLING_SECONDS) ** 2
-        return self._found_rate * math.exp2(min(20, doublings))
-
-    def _find_rate(self, now: float) -> None:
-        """Goes a little below what was accepted in the second before the refusal.
-
-        A first refusal may be chance, so it costs only its pause. A configured rate is trusted for
-        one more. The second may have held a burst, so the rate never rises here.
-        """
-        taken = sum(cost for at, cost in self._accepted if at > self._refused_at - 1)
-        if taken and self._refusals > (2 if self._rates else 1):
-            self._found_rate = min(taken, self._rate_at(self._refused_at)) * _FOUND_MARGIN
-        self._found_at = now
 
     def _stop(self, reason: str) -> None:
         self._worker.report.warn(self._worker.engine.describe(reason))
