@@ -3,6 +3,8 @@
 import threading
 import time
 
+from urllib3.connection import HTTPConnection
+
 from cronlease import call
 from tests.support import add_stalled_users
 
@@ -133,3 +135,17 @@ def test_calls_that_share_a_commit_store_once_each_and_a_bad_one_fails_alone(cro
     assert (report.done, report.failed) == (29, 3)
     stored = [row["user_id"] for row in cron.sql("SELECT user_id FROM oauth_grants ORDER BY 1")]
     assert stored == [n for n in range(1, 33) if n % 10]
+
+
+def test_a_runs_requests_share_their_connections(cron, service, monkeypatch):
+    def ping(row, context):
+        context.request("POST", "APP_URL", f"/{row['key']}")
+
+    opened, connect = [], HTTPConnection.connect
+    monkeypatch.setattr(HTTPConnection, "connect", lambda it: (opened.append(it), connect(it)))
+    cron.configure(APP_URL=service.url)
+    cron.add(call("ping", cohort=EVERYONE, function=ping, concurrency=2))
+    add_stalled_users(cron, 20)
+    assert cron.run("ping").done == len(service.requests) == 20
+    assert 1 <= len(opened) <= 2
+    assert all(connection.sock is None for connection in opened)
