@@ -1,3 +1,6 @@
+from random import Random
+from urllib.parse import quote
+
 import pytest
 
 from cronlease import Message, call, mail, sql
@@ -206,12 +209,19 @@ def test_every_spelling_of_the_mailbox_goes(cron, typed):
     assert "cher" not in ledger_text(cron)
 
 
-def test_other_peoples_ordinary_mail_is_not_read(cron):
+def test_other_peoples_mail_is_not_read(cron):
     add_stalled_users(cron, 600)
     cron.add(hello(batch=True, max_cohort=1000))
     cron.run("hello")
+    for number in range(60):
+        enqueue(
+            cron, str(number), f"to{number}@example.com", text=f"From friend{number}@example.com"
+        )
+    enqueue(cron, "about", "to@example.com", text=f"From {ONE}")
+    cron.run(OUTBOX)
+    cron.sql("ANALYZE cronlease.finished")
     with cron.database.transaction() as transaction:
-        assert len(queries.find_items(transaction, patterns(ONE))) == 1
+        assert len(queries.find_items(transaction, patterns(ONE))) == 2
         [read] = transaction.query(
             """
             SELECT seq_tup_read + idx_tup_fetch AS rows FROM pg_stat_xact_user_tables
@@ -219,6 +229,25 @@ def test_other_peoples_ordinary_mail_is_not_read(cron):
             """
         )
     assert read["rows"] < 10
+
+
+def test_the_index_of_mentions_finds_any_address_however_it_is_written(cron):
+    random, writings = Random(1), (
+        str,
+        str.upper,
+        quote,
+        lambda text: quote(quote(text)),
+        lambda text: "".join(c if c.isalnum() else f"&#{ord(c):03};" for c in text),
+        lambda text: "".join(c if c.isalnum() else f"&#x{ord(c):X};" for c in text),
+        lambda text: "".join(c if c.isalnum() else f"\\u{ord(c):04x}" for c in text),
+    )  # fmt: skip
+    for number in range(60):
+        name = "".join(random.choices("abZ09+_é", k=random.randint(1, 9)))
+        address = f"{name}@site{number}.example"
+        before, write = random.choice(["", "?to=", "%20", "\\n", "x@y "]), random.choice(writings)
+        enqueue(cron, address[::-1].encode().hex(), ONE, text=before + write(address))
+        cron.run(OUTBOX)
+        assert forget(cron.engine, address, origin="test").mentions == 1, write(address)
 
 
 def test_no_statement_holds_the_address_since_a_failed_one_is_logged(cron):

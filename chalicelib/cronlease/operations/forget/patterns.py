@@ -13,7 +13,8 @@ def patterns(address: str) -> dict[str, str]:
     """`exactly` finds ana@example.com in neither dana@example.com nor ana@example.com.au.
 
     `loosely` also finds it after a hyphen or a dot. `word` is plain text that every match holds,
-    which is far cheaper to look for. It ends in an at sign, which keeps it out of statements' text.
+    which is far cheaper to look for, and `ending` is its key in the index of mentions. Both end in
+    an at sign, which keeps them out of statements' text.
     """
     spellings = {address, address.lower(), ascii_domain(address)}
     local_part, _, domain = address.rpartition("@")
@@ -22,7 +23,9 @@ def patterns(address: str) -> dict[str, str]:
     forms = ("".join(map(_however_escaped, spelling)) for spelling in sorted(spellings))
     anywhere = f"(?:{'|'.join(forms)})"
     itself = anywhere + r"(?![[:alnum:]]|\.[[:alnum:]])"
+    [ending] = re.findall(r"((?:[a-zA-Z0-9]{2}){0,3}@)\Z", f"{local_part}@")
     return {
+        "ending": ending.lower(),
         "address": address,
         "word": max(re.findall("[a-z0-9]+", local_part.lower()), key=len, default="") + "@",
         "anywhere": anywhere,

@@ -30,6 +30,11 @@ _HOLDS_THE_WORD = """
     strpos(lower(concat_ws(' ', key, period, reason, payload) COLLATE "C"),
            split_part(%(word)s, '@', 1)) > 0
 """
+_OTHER_TEXT = "cronlease.other_text(key, period, email, reason, payload)"
+_MAY_MENTION = rf"""
+    {_OTHER_TEXT} ~ E'[@%%&\\\\]' AND cronlease.mentions({_OTHER_TEXT})
+        @> ARRAY[hashtext(split_part(%(ending)s, '@', 1) COLLATE "C")]
+"""
 
 # An item with no recipient is theirs if its key names them, or if it is finished and its payload
 # does. In `mary-ana@…` the hyphen may be a separator or part of another address, so that counts
@@ -42,7 +47,7 @@ _FIND = f"""
         SELECT {_COLUMNS}, state FROM cronlease.finished WHERE {mailed_to(_DIGEST)}
         UNION
         SELECT {_COLUMNS}, state FROM cronlease.finished
-        WHERE cronlease.may_name_others(key, period, email, reason, payload) AND {_HOLDS_THE_WORD}
+        WHERE {_MAY_MENTION} AND {_HOLDS_THE_WORD}
     ), searched AS MATERIALIZED (
         SELECT id, handler_id, period, key, job_id, email, outcome,
                key COLLATE "default" ~* %(exactly)s AS in_key,
@@ -66,7 +71,7 @@ _FIND = f"""
 
 
 def find_items(transaction: Session, patterns: Patterns) -> list[Row]:
-    """Reads the queue, the person's finished items, and those that may name somebody else."""
+    """Reads the queue, the person's finished items, and those that may mention them."""
     transaction.run(SQL("SET LOCAL jit = off; SET LOCAL enable_seqscan = off"))
     return transaction.query(_FIND, **patterns)
 
@@ -75,8 +80,8 @@ def erase_texts(transaction: Session, patterns: Patterns, *, live: bool) -> int:
     """Returns how many errors, warnings and records of changes named the address."""
     count = 0
     for table, column, type_name in _TEXTS:
-        where = f"""WHERE strpos(lower({column}::text COLLATE "C"),
-                                 split_part(%(word)s, '@', 1)) > 0
+        where = f"""WHERE {column} <> '{"[]" if type_name == "jsonb" else ""}'
+                    AND strpos(lower({column}::text COLLATE "C"), split_part(%(word)s, '@', 1)) > 0
                     AND {column}::text ~* %(exactly)s"""
         redacted = f"regexp_replace({column}::text, %(exactly)s, '{STAND_IN}', 'gi')::{type_name}"
         update = f"UPDATE cronlease.{table} SET {column} = {redacted} {where} RETURNING 1"
