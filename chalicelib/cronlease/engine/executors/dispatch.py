@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from cronlease.engine.budget import share_of
 from cronlease.engine.context import second_connection
 from cronlease.engine.executors.pool import NoThread, ThreadPool
 from cronlease.engine.pacing import Pacer
@@ -26,7 +27,7 @@ from cronlease.store.transitions.finish import Result, Transition
 from cronlease.store.transitions.start import mark_sending
 
 _WAIT_SECONDS = 0.05
-_LARGE_COMMIT = 200  # items; only batched mail and quick calls start so many at once
+_LARGE_COMMIT = 200  # items, as with batched mail or quick calls
 _STALE_SECONDS = 0.25  # a request that has waited this long since its recheck gets another
 
 
@@ -46,6 +47,7 @@ class Dispatcher(ABC):
         self._rechecker = Rechecker(worker, selection)
         self._senders = ThreadPool(worker.limits.concurrency)
         self._helper = ThreadPool(1)
+        self._has_second_connection = share_of(worker.engine, worker.job).connections > 1
         self._claimed: deque[Item] = deque()
         self._preparing = 0  # in other threads
         self._ready: deque[Prepared] = deque()
@@ -164,7 +166,7 @@ class Dispatcher(ABC):
                 finally:
                     lock.release()
 
-        if starting >= _LARGE_COMMIT and not self._has_suspects:
+        if starting >= _LARGE_COMMIT and self._has_second_connection and not self._has_suspects:
             with suppress(NoThread):
                 self._helper.grow(1)
                 return self._helper.meanwhile(fetch)

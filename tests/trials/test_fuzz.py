@@ -16,6 +16,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cronlease.errors import CronleaseError
+from cronlease.mailer.address import address_problem, ascii_domain, bare_address, mailboxes
+from cronlease.mailer.backends.mailgun.events import read_event
+from cronlease.mailer.backends.ses.events import read_events
 from cronlease.mailer.content import content_warnings, with_absolute_urls
 from cronlease.mailer.message import Message
 from cronlease.operations.import_sent.sources import from_file
@@ -117,12 +120,76 @@ def html(text):
     content_warnings(message, "")
 
 
-PROPERTIES = {f.__name__: f for f in (schedules, zones_and_moments, imports, setting_values, html)}
+@fuzz
+@given(made_of('ana|@|@example.com|bücher.example|.|,|;| |<|>|"|\\|mailto:|\xa0|\n|=?|xn--'))
+@example('"' + "\\a" * 4_000)
+@example("a " * 4_999)
+@example("<" * 500_000)
+@example("a" + " " * 500_000 + "@")
+@example("a@" + "ü." * 120 + "a")
+def addresses(text):
+    with suppress(CronleaseError):
+        address = bare_address(text)
+        assert address_problem(address) is None
+        assert ascii_domain(address).rpartition("@")[2].isascii()
+    with suppress(CronleaseError):
+        assert not any(address_problem(each.address) for each in mailboxes(text))
+
+
+WORDS = made_of("550 |5.1.1|4.2.2|user |unknown|full|<|>|a@example.com|http://|not have an ", 8)
+JUNK = st.recursive(
+    st.none() | st.integers() | WORDS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=3,
+)
+
+
+def shaped(**fields):
+    """An object in which each field is right, missing or junk."""
+    optional = {name.replace("_", "-"): value | value | JUNK for name, value in fields.items()}
+    return st.fixed_dictionaries({}, optional=optional)
+
+
+MAILGUN = shaped(
+    severity=st.just("permanent"),
+    reason=st.sampled_from(["bounce", "suppress-bounce", "old"]),
+    recipient=WORDS,
+    user_variables=shaped(cronlease_item=WORDS),
+    delivery_status=shaped(message=WORDS, enhanced_code=WORDS),
+)
+SES = shaped(
+    mail=shaped(tags=shaped(cronlease_item=st.lists(WORDS))),
+    bounce=shaped(
+        bounceType=st.just("Permanent"),
+        bounceSubType=st.just("General"),
+        bouncedRecipients=st.lists(shaped(emailAddress=WORDS, diagnosticCode=WORDS), max_size=2),
+    ),
+    complaint=shaped(complainedRecipients=st.lists(WORDS, max_size=2)),
+)
+
+
+@fuzz
+@given(MAILGUN, SES, st.sampled_from(["Bounce", "Complaint", "Open", "Other"]))
+@example(
+    {"severity": "permanent", "delivery-status": {"message": "not have a " * 10**5}}, {}, "Open"
+)
+def events(data, detail, kind):
+    found = read_events({"source": "aws.ses", "id": "1", "detail": detail | {"eventType": kind}})
+    for event in (*found, read_event({"event-data": data | {"event": "failed"}})):
+        assert {type(text) for text in (event.recipient, event.message_id, event.item_ref)} == {str}
+        assert not event.is_about_a_copy
+        assert (event.suppress == "bounced") == (event.delivery == "bounced")
+
+
+PROPERTIES = {
+    each.__name__: each
+    for each in (schedules, zones_and_moments, imports, setting_values, html, addresses, events)
+}
 
 
 @pytest.mark.parametrize("name", PROPERTIES)
 def test_any_input_gives_a_result_or_a_clear_error(name):
-    command = [sys.executable, "-m", "tests.schedule.test_fuzz", name]
+    command = [sys.executable, "-m", "tests.trials.test_fuzz", name]
     root = Path(__file__).parents[2]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
