@@ -5,6 +5,7 @@ from contextlib import suppress
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
+from cronlease.engine.catalog import JobCatalog
 from cronlease.engine.core import Invocation
 from cronlease.errors import Conflict, InvalidInput, NotFound
 from cronlease.operations import edit
@@ -20,6 +21,8 @@ class ChangingLedger(Ledger):
 
     @rule(forgetting_formerly=st.booleans())
     def rename(self, forgetting_formerly):
+        # Deleting the old job is how a person says that the new handler is unrelated.
+        forgetting_formerly &= self.handler in JobCatalog(self.engine).jobs
         old = self.code.pop(self.handler)
         self.handler = f"{first_name(old.name)}-{len(old.names)}"
         if forgetting_formerly and old.kind == "mail" and not self._frozen():

@@ -13,7 +13,7 @@ from tests.trials.backup import Backup
 from tests.trials.capped import CappedLedger
 from tests.trials.changes import ChangingLedger
 from tests.trials.form import LONG
-from tests.trials.machine import NAMES
+from tests.trials.machine import COPY, NAMES
 from tests.trials.world import SCHEMA
 
 
@@ -41,6 +41,18 @@ def test_the_promises_hold_in_any_order_of_events(new_machine, handler, kind):
         suppress_health_check=list(HealthCheck), report_multiple_bugs=False, **options
     )
     run_state_machine_as_test(lambda: new_machine(handler, kind), settings=chosen)
+
+
+@pytest.mark.parametrize("rival", ["letter-1", COPY])
+def test_a_run_that_a_rename_overtakes_mails_nobody_again(new_machine, rival):
+    for step in range(1, 12):
+        machine = new_machine("letter")
+        machine.begin("freezes", step)
+        machine.rename(False)
+        machine.clone_or_recreate(True, None)
+        machine.run_after_a_dry_run(rival == COPY)
+        machine.thaw(0, False)
+        machine.the_promises_hold()
 
 
 def without_tying_the_effect_to_its_mark(monkeypatch):

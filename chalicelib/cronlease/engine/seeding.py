@@ -13,6 +13,7 @@ from cronlease.store.transitions import withdraw
 from cronlease.store.transitions.seed import SlotUse, sample_or_use_slot, seed
 
 _COMPARED_AT_ONCE = 100
+_RENAMED = "The handler was renamed as this run began, so it queued nothing. The next run does."
 
 
 def seed_run(worker: Worker, selection: Selection, slot: datetime | None) -> int:
@@ -63,6 +64,9 @@ def _seed(worker: Worker, selection: Selection, slot: datetime) -> int:
         disposable=selection.is_disposable,
         checked_cohort=selection.digest if candidates.edited else None,
     )
+    if size is None:
+        worker.report.warn(_RENAMED)
+        return 0
     worker.report.warn(*refusals.warnings(job, size))
     refusal = refusals.refusal(job, size)
     return _refuse(worker, refusal) if refusal else size.new

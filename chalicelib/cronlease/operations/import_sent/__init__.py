@@ -92,7 +92,7 @@ def import_sent(
         wanted = _as_the_cohort_spells(wanted, offered, warnings)
     with engine.database.transaction() as transaction:
         if live:
-            transaction.run(lock_handler(handler.name))
+            transaction.run(lock_handler(handler.names))
         if wanted and (lists := _lists_behind(transaction, job, query or "")):
             warnings.append(
                 f"Opt-outs from {', '.join(lists)} apply to {job.name} with this import."

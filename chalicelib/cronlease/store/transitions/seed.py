@@ -1,5 +1,6 @@
 """Turning a cohort's new rows into queued items."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -16,6 +17,13 @@ _USE_SLOT = """
     WHERE id = %(job_id)s
 """
 
+# A newer release can rename the handler after this run has read its names. Its items would then be
+# under a name that this run does not look at.
+_RENAMED_SINCE = """EXISTS (
+    SELECT FROM cronlease.renamed_handlers
+    WHERE (former = ANY (%(names)s::text[])) <> (name = ANY (%(names)s::text[]))
+)"""
+
 # Invariant: an identity has one item. A skipped one that the cohort offers again is replaced,
 # unless somebody is changing it just then.
 # It is all or nothing: a cohort that is refused seeds no item, and leaves the slot unused.
@@ -23,7 +31,7 @@ _USE_SLOT = """
 _SEED = f"""
     WITH %(new_rows)s, _allowed AS (
         SELECT coalesce(new <= %(max_cohort)s, true) AND NOT reshaped AND renamed_from IS NULL
-               AND %(run_is_live)s AS allowed
+               AND NOT {_RENAMED_SINCE} AND %(run_is_live)s AS allowed
         FROM _size
     ), _revived AS (
         DELETE FROM cronlease.finished
@@ -44,7 +52,7 @@ _SEED = f"""
                                        FROM _revived) ? (_period || E'\\n' || _key))
     ), _slot AS ({_USE_SLOT} AND (SELECT allowed FROM _allowed))
     %(also)s
-    SELECT * FROM _size
+    SELECT *, {_RENAMED_SINCE} AS renamed_since FROM _size
 """
 _NOTE_SHARED = """
     , _shared AS (
@@ -83,28 +91,29 @@ def seed(
     max_cohort: int | None,
     disposable: bool,
     checked_cohort: str | None = None,
-) -> Size:
-    """Adds the new items and uses up the slot, in one commit."""
-    handler, also = candidates.handler_names[0], ""
+) -> Size | None:
+    """Adds the new items and uses up the slot, in one commit. None if the handler was renamed."""
+    names, also = candidates.handler_names, ""
     if candidates.lists is not None:
         also += bind(_NOTE_SHARED, job_id=lease.job_id, shared=shared_mailboxes(candidates))
     if checked_cohort:
-        also += bind(_NOTE_CHECKED, digest=checked_cohort, name=handler)
+        also += bind(_NOTE_CHECKED, digest=checked_cohort, name=names[0])
     statement = bind(
         _SEED,
         **use._asdict(),
         new_rows=new_rows(candidates),
         job_id=lease.job_id,
         run_is_live=run_is_live(lease),
-        handler_id=handler_id(handler),
+        handler_id=handler_id(names[0]),
+        names=list(names),
         max_cohort=max_cohort,
         disposable=disposable,
         capped=candidates.capped,
         also=SQL(also),
     )
     settings = host_settings(candidates.seconds)
-    [[size]] = session.run(settings, _keep_run(lease), lock_handler(handler), statement)
-    return Size(**size)
+    [[size]] = session.run(settings, _keep_run(lease), lock_handler(names), statement)
+    return None if size.pop("renamed_since") else Size(**size)
 
 
 def sample_or_use_slot(
@@ -121,11 +130,14 @@ def sample_or_use_slot(
     return session.run(host_settings(candidates.seconds), _keep_run(lease), statement)[0]
 
 
-def lock_handler(handler: str) -> SQL:
+def lock_handler(names: Sequence[str]) -> SQL:
     """Those who add a cohort's items take turns, which is cheaper than ON CONFLICT on each row."""
     return bind(
-        "SELECT FROM pg_advisory_xact_lock(hashtext('cronlease seed'), hashtext(%(handler)s))",
-        handler=handler,
+        """
+        SELECT FROM unnest(%(names)s::text[]) name,
+                    pg_advisory_xact_lock(hashtext('cronlease seed'), hashtext(name))
+        """,
+        names=sorted(names),
     )
 
 
