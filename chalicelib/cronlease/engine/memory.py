@@ -18,6 +18,12 @@ class Memory(NamedTuple):
     # Handlers that left the code as it came, with their jobs. Also steps, with their successors.
     vanished: Mapping[str, Names] = {}
     rehearsal_from: int | None = None  # its mail from this run on was redirected, and is no longer
+    successors: Mapping[str, str] = {}  # for each former name of any handler, the latest
+
+    @property
+    def vanished_names(self) -> list[Names]:
+        """Each vanished handler's last name, followed by those that it had before."""
+        return [[name, *_formers(name, self.successors)] for name in self.vanished]
 
 
 class _Remembered(Handler):
@@ -57,7 +63,7 @@ def recall(
 ) -> Memory:
     """Dropping `formerly=`, or rolling back the release that renamed it, must change nothing."""
     latest = successors.get(handler.name, handler.name)
-    tied = sorted({latest, *(former for former, name in successors.items() if name == latest)})
+    tied = sorted({latest, *_formers(latest, successors)})
     known = [rows[name] for name in tied if name in rows]
     lists = {*handler.lists, *(name for row in known for name in row.lists or ())}
     for row in known:
@@ -72,7 +78,12 @@ def recall(
         sorted(lists),
         first_name=(oldest and oldest.first_name) or handler.first_name,
         checked_cohort=own and own.checked_cohort,
+        successors=successors,
     )
+
+
+def _formers(latest: str, successors: Mapping[str, str]) -> Names:
+    return [former for former, name in successors.items() if name == latest]
 
 
 def inherited_lists(

@@ -83,7 +83,7 @@ class Selection:
             own_keys=bool(handler.cohort),
             edited=bool(handler.cohort) and self.digest != job.memory.checked_cohort,
             span=job.mail_slots.span(slot) if job.mail_slots else None,
-            vanished=list(job.memory.vanished),
+            vanished=job.memory.vanished_names,
             rehearsal_from=job.memory.rehearsal_from,
             sample_percent=job.limits.sample_percent,
             capped=self._has_caps and handler.kind == "mail" and bool(handler.lists),

@@ -115,7 +115,7 @@ class Candidates(NamedTuple):
     own_keys: bool  # False for a slot's item, whose key the engine makes
     edited: bool = True  # the cohort's SQL is not that of the last accepted seed
     span: SlotSpan | None = None  # of per-slot mail
-    vanished: Sequence[str] = ()  # handlers that this may be a renaming of
+    vanished: Sequence[Sequence[str]] = ()  # the names of each handler that this may be
     rehearsal_from: int | None = None  # mail from this run on was redirected, and does not count
     sample_percent: float | None = None
     capped: bool = False  # its mail counts toward a policy's caps

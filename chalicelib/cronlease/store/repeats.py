@@ -42,7 +42,7 @@ _PERIODS_WITHIN = """
 
 # An item that has lost its address, by pruning or as an import, is known by its key.
 _RENAMED_FROM = """
-    CASE WHEN (SELECT min(period) FROM cronlease.all_items WHERE %(theirs)s) IS NULL THEN NULL
+    CASE WHEN coalesce(%(first_periods)s) IS NULL THEN NULL
          WHEN (SELECT true FROM _new c WHERE _skip IS NULL AND (
              (SELECT true FROM cronlease.finished
               WHERE %(theirs)s AND period = c._period AND key = c._key
@@ -56,6 +56,7 @@ _RENAMED_FROM = """
          ) LIMIT 1) THEN %(name)s
     END
 """
+_FIRST_PERIOD = "(SELECT min(period) FROM cronlease.all_items WHERE {})"
 _MARKED = "(SELECT _skip FROM _new WHERE _skip = %(name)s LIMIT 1)"
 
 
@@ -79,19 +80,20 @@ def periods_within(span: SlotSpan, names: Sequence[str]) -> SQL:
     return bind(_PERIODS_WITHIN, names=list(names), **span._asdict())
 
 
-def renamed_from(vanished: Sequence[str], *, has_list: bool) -> SQL:
+def renamed_from(vanished: Sequence[Sequence[str]], *, has_list: bool) -> SQL:
     """The first of these handlers that mailed or queued a new row's person, or whom one left.
 
     A sequence marks the rows that may repeat a vanished step itself.
     """
     tests = [
         bind(
-            _MARKED if name.startswith(VANISHED_STEP) else _RENAMED_FROM,
-            name=name,
-            theirs=of_handler([name]),
+            _MARKED if names[0].startswith(VANISHED_STEP) else _RENAMED_FROM,
+            name=names[0],
+            theirs=of_handler(names),
+            first_periods=SQL(", ".join(_FIRST_PERIOD.format(of_handler([n])) for n in names)),
             to_the_address=mailed_to(SQL("cronlease.mailbox_digest(c.email)")),
-            opt_out=suppression_reason(lists_of([name])) if has_list else None,
+            opt_out=suppression_reason(lists_of(names)) if has_list else None,
         )
-        for name in vanished
+        for names in vanished
     ]
     return SQL(f"coalesce({', '.join([*tests, 'NULL'])})")

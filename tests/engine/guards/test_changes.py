@@ -60,6 +60,14 @@ def test_formerly_or_deleting_the_old_job_decides_a_rename(cron, mailed):
     assert cron.run("other").sent == 3
 
 
+def test_a_rename_is_seen_in_mail_that_went_under_a_still_earlier_name(cron, inbox, mailed):
+    deploy(cron, hello(name="middle", formerly="old"))
+    deploy(cron, hello())
+    assert "formerly='middle'" in cron.run("hello").error_messages[0]
+    deploy(cron, hello(formerly="middle"))
+    assert (cron.run("hello").status, len(inbox)) == ("finished", 2)
+
+
 def test_a_rename_is_seen_in_imported_history(cron):
     add_stalled_users(cron)
     deploy(cron, hello(name="old"))
