@@ -15,7 +15,7 @@ from cronlease.store.items import Lease
 from cronlease.store.sql import SQL
 from cronlease.store.transitions import claim, recover
 from tests.operations.helpers import NOTICES, enqueue_notices, leave_dead_run
-from tests.support import add_stalled_users, wait_until
+from tests.support import NUDGE, add_stalled_users, wait_until
 
 EVERYONE = "SELECT id AS key, email FROM users"
 
@@ -176,3 +176,12 @@ def test_a_skipped_item_that_is_pruned_during_its_revival_is_mailed_once(cron, i
     for _ in range(2):
         cron.run("job")
     assert len(inbox) == 1
+
+
+def test_a_token_left_by_a_run_that_has_ended_does_not_use_up_per_hour(cron):
+    add_stalled_users(cron, 2)
+    cron.set(NUDGE, per_hour=1)
+    assert cron.run(NUDGE).sent == 1
+    cron.sql("UPDATE cronlease.queue SET token = 1, run_id = (SELECT max(id) FROM cronlease.runs)")
+    cron.clock.advance(minutes=61)
+    assert cron.run(NUDGE).sent == 1

@@ -14,6 +14,7 @@ from tests.trials.capped import CappedLedger
 from tests.trials.changes import ChangingLedger
 from tests.trials.form import LONG
 from tests.trials.machine import COPY, NAMES
+from tests.trials.workers import FATES
 from tests.trials.world import SCHEMA
 
 
@@ -41,6 +42,16 @@ def test_the_promises_hold_in_any_order_of_events(new_machine, handler, kind):
         suppress_health_check=list(HealthCheck), report_multiple_bugs=False, **options
     )
     run_state_machine_as_test(lambda: new_machine(handler, kind), settings=chosen)
+
+
+@pytest.mark.parametrize("fate", FATES)
+@pytest.mark.parametrize("handler", ["letter", "credit", "ping"])
+def test_the_promises_hold_whichever_step_of_a_run_fails(new_machine, handler, fate):
+    for step in range(3, 30 if LONG else 16):
+        machine = new_machine(handler)
+        machine.begin(fate, step)
+        machine.the_promises_hold()
+        machine.teardown()
 
 
 @pytest.mark.parametrize("rival", ["letter-1", COPY])

@@ -19,7 +19,7 @@ from cronlease.store.items import Item, Lease
 from cronlease.store.runs import RunStatus
 from cronlease.store.sql import SQL
 from cronlease.store.sqlstates import is_lock_conflict
-from cronlease.store.transitions.claim import claim, hand_back
+from cronlease.store.transitions.claim import claim, hand_back, hand_back_lost_claim
 from cronlease.store.transitions.finish import Result, Transition, settle
 from cronlease.store.transitions.recover import reclaim_unknown
 
@@ -203,6 +203,8 @@ class Worker:
                 reclaim_unknown(lease, self.held),
                 hand_back(lease, self.held, after_lease=after_lease, batch_limit=self.batch_limit),
             ]
+        if self.stop_reason is RunStatus.ERROR:
+            statements.append(hand_back_lost_claim(lease))
         warnings = [self.engine.database.storable(warning) for warning in report.warnings]
         first_error = next(iter(report.error_messages), None)
         statements.append(

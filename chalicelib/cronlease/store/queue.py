@@ -50,10 +50,12 @@ def hourly_allowance(job_id: int, per_hour: int, now: datetime | SQL) -> SQL:
         ) - (
             SELECT count(*) FROM cronlease.queue
             WHERE job_id = %(job_id)s AND available_at <= %(now)s AND token IS NOT NULL
+              AND NOT (%(claimable)s)
         ))
         """,
         job_id=job_id,
         per_hour=per_hour,
+        claimable=claimable(job_id, now),
         now=now,
     )
 

@@ -102,3 +102,12 @@ def hand_back(
         seconds=lease.seconds,
         batch_limit=batch_limit,
     )
+
+
+def hand_back_lost_claim(lease: Lease) -> SQL:
+    """Frees the items of a claim whose answer was lost. It reads all of the job's queue."""
+    return SQL(f"""
+        UPDATE cronlease.queue SET token = NULL
+        WHERE job_id = {lease.job_id:d} AND available_at IS NOT NULL
+          AND token = {lease.token:d} AND state <> 'sending'
+    """)
