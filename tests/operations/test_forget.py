@@ -220,15 +220,15 @@ def test_other_peoples_mail_is_not_read(cron):
     enqueue(cron, "about", "to@example.com", text=f"From {ONE}")
     cron.run(OUTBOX)
     cron.sql("ANALYZE cronlease.finished")
+    rows_read = """
+        SELECT seq_tup_read + idx_tup_fetch AS rows FROM pg_stat_xact_user_tables
+        WHERE relid = 'cronlease.finished'::regclass
+    """
     with cron.database.transaction() as transaction:
+        [before] = transaction.query(rows_read)
         assert len(queries.find_items(transaction, patterns(ONE))) == 2
-        [read] = transaction.query(
-            """
-            SELECT seq_tup_read + idx_tup_fetch AS rows FROM pg_stat_xact_user_tables
-            WHERE relid = 'cronlease.finished'::regclass
-            """
-        )
-    assert read["rows"] < 10
+        [after] = transaction.query(rows_read)
+    assert 2 <= after["rows"] - before["rows"] < 10
 
 
 def test_the_index_of_mentions_finds_any_address_however_it_is_written(cron):
