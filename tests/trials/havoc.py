@@ -87,12 +87,17 @@ class Havoc:
         self.struck[name] += 1
 
     def wait_for_the_end(self):
-        def all_closed():
-            self._cron.sql(_LOOK_AGAIN, jobs=["welcome", "offer"])
-            [found] = self._cron.sql(_UNSERVED)
-            return not self._frozen and found == {"finished": self.users.total(), "newcomers": 0}
+        """It may take long on a busy machine, as long as it gets somewhere."""
 
-        self._wait(all_closed, keep_busy=False)
+        def has_moved_on():
+            self._cron.sql(_LOOK_AGAIN, jobs=["welcome", "offer"])
+            seen.extend(self._cron.sql(_UNSERVED))
+            return seen[-1] != seen[0] or (seen[-1] == goal and not self._frozen)
+
+        goal, seen = {"finished": self.users.total(), "newcomers": 0}, []
+        while self._frozen or seen[-1:] != [goal]:
+            del seen[:-1]
+            self._wait(has_moved_on, keep_busy=False)
 
     def _wait(self, condition, keep_busy=True):
         def tend_and_ask():
