@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cronlease.engine.context import ItemContext
@@ -34,6 +35,9 @@ class CallExecutor(Dispatcher):
         super().__init__(worker, selection, Pacer(worker), worker.timeout)
         self._seconds_per_call = 1.0  # a moving average
         self._transports: dict[str, Transport] = {}
+        if worker.limits.per_second:
+            # Loading this would make the first request late, and so too close to the second.
+            import_module("cronlease.engine.context.http_request")
 
     def close(self) -> None:
         for transport in list(self._transports.values()):
