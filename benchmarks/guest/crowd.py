@@ -51,7 +51,7 @@ def lines(arena: Arena, scale: float) -> Iterator[str]:
             of_runs, in_all, notice = _watch(arena, site, command, count)
         yield table.line(
             f"{count} jobs due at once through {way}, done in {time.perf_counter() - began:.0f} s",
-            f"runs held {of_runs} connections, of {in_all} in all; a notice left in {notice:.1f} s",
+            f"{of_runs} connections reserved and {in_all} open; a notice left in {notice:.1f} s",
             goal=f"at most {_MAX_CONNECTIONS}; {_NOTICE_SECONDS} s",
             met=of_runs <= _MAX_CONNECTIONS and notice <= _NOTICE_SECONDS,
         )
