@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cronlease.store.items import Lease, held_and_unlocked
+from cronlease.store.jobs import IDLE_TIMEOUT
 from cronlease.store.sql import SQL, bind
 
 # Addresses share a few locks, since a lock for each would fill the table that the host needs too.
@@ -12,8 +13,8 @@ _LOCKS = 16
 
 # Invariant: of two workers that would mail one address, the second sees the first one's mark.
 # The timeout keeps a frozen process from holding up other jobs' mail.
-_LOCK_ADDRESSES = """
-    SET LOCAL idle_in_transaction_session_timeout = '20s';
+_LOCK_ADDRESSES = f"""
+    {IDLE_TIMEOUT};
     SELECT FROM unnest(%(locks)s::int[]) lock,
                 pg_advisory_xact_lock(hashtext('cronlease caps'), lock)
 """
