@@ -1,7 +1,7 @@
 """Applies retention, a batch at a time."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain
@@ -38,13 +38,17 @@ def prune(engine: Engine, now: datetime, *, seconds: float) -> bool:
     return all(not pruned or time.monotonic() < ends for pruned in batches)
 
 
-def _prune_digests(engine: Engine, jobs: Iterable[Job], now: datetime) -> Iterator[int]:
+def _prune_digests(engine: Engine, jobs: Collection[Job], now: datetime) -> Iterator[int]:
     """An enrolment must know that its mail has gone before that mail's item is deleted."""
     for row in engine.database.run(WITH_EVENTS)[0]:
         engine.database.run(BY_INDEX, close_finished_mails(row["names"]))
     for handler in {job.row.handler: job.handler for job in jobs if job.has_handler}.values():
         if handler.waits:
-            yield from prune_events(engine.database, handler.names, now - handler.waits.within)
+            # The first run after an outage needs the events on record, to tell which it missed.
+            own = (job for job in jobs if job.row.handler == handler.name and job.state != "trashed")
+            last_run = max(filter(None, (job.row.seeded_at for job in own)), default=now)
+            before = min(now, last_run) - handler.waits.within
+            yield from prune_events(engine.database, handler.names, before)
 
 
 def _periods_still_due(jobs: Iterable[Job]) -> Iterator[str]:

@@ -18,6 +18,7 @@ EVENTS = """
     SELECT n.id AS event, n.created_at AS happened_at, m.id AS key, m.email, m.timezone, m.schedule
     FROM notes n JOIN members m ON m.id = n.member_id WHERE NOT n.is_read
 """
+MISSED = "SELECT key FROM cronlease.finished WHERE reason = 'missed'"
 ADD = "INSERT INTO notes (member_id, created_at) VALUES (%(member)s, %(now)s - %(ago)s)"
 
 
@@ -150,6 +151,24 @@ def test_an_outage_delays_events_or_shows_as_missed(cron, after, outage, sent, m
     note(cron)
     assert (after(days=outage), after(hours=1)) == (sent, [])
     assert (("missed", "drip") in problems(cron)) is missed
+
+
+def test_an_event_that_commits_late_just_before_an_outage_shows_as_missed(cron, after):
+    note(cron)
+    assert after(minutes=10) == ["1"]
+    note(cron, member=2, minutes=30)
+    cron.clock.advance(days=15)
+    cron.run("ledger-prune")
+    assert (after(), ("missed", "drip") in problems(cron)) == ([], True)
+    assert [row["key"] for row in cron.sql(MISSED)] == ["2"]
+
+
+def test_events_that_wait_at_publishing_are_missed_if_nothing_runs(cron, after):
+    note(cron, days=15)
+    note(cron, member=2, days=1)
+    cron.act("drip", "publish")
+    assert after(days=20) == []
+    assert [row["key"] for row in cron.sql(MISSED)] == ["2"]
 
 
 def test_old_events_are_not_mailed_when_it_is_published(cron, after):

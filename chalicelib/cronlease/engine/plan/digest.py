@@ -90,7 +90,7 @@ class Digest(Enrolling):
     ) -> Iterator[list[Mail]]:
         """By default, only for those about whom a run has something to store or to queue."""
         events, state = self._events(at), self._state
-        watched_from = max(filter(None, (self.last_seen_everybody(), state["pruned_to"])))
+        watched_from = self._watched_from(at)
         statement = events.people(
             keys,
             since=min(filter(None, (events.first_seen, watched_from, state["oldest"]))),
@@ -254,6 +254,16 @@ class Digest(Enrolling):
 
     def _zone_of(self, waiting: Waiting) -> tzinfo:
         return resolve(waiting.zone or "") or self.job.zone
+
+    def _watched_from(self, at: datetime) -> datetime:
+        """An event after this moment is `missed` if it grows too old without being recorded.
+
+        The last run did not see an event that was still to commit. So this lies as far before that
+        run as the gap since then is long. Between two regular runs, no such event grows too old.
+        """
+        last = self.last_seen_everybody()
+        moment = last - min(at - last, self._waits.within)
+        return max(moment, self._state["pruned_to"] or moment)
 
     def _events(self, at: datetime) -> Events:
         first_seen = max(filter(None, (at - self._waits.within, self._state["pruned_to"])))
