@@ -10,6 +10,7 @@ gc.disable()  # imports make no garbage, and looking for it slows a cold start
 from cronlease.aws.runtime.lambdas import entry_point  # noqa: E402
 
 gc.freeze()
+gc.set_threshold(50_000)  # a run holds thousands of items, and they form no cycles
 gc.enable()
 
 

@@ -14,7 +14,8 @@ def read_order() -> SimpleNamespace:
 
 def answer(work: Callable[[], dict[str, object] | None]) -> None:
     """Times the work, which includes connecting. The imports are over by now."""
-    gc.freeze()  # as app.py does after its imports; every contender gets it
+    gc.freeze()  # as app.py does after its imports; every contender gets both
+    gc.set_threshold(50_000)
     began = time.perf_counter()
     facts = work()
     print(json.dumps({"seconds": time.perf_counter() - began, **(facts or {})}))

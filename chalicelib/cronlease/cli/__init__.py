@@ -1,5 +1,6 @@
 """The `cronlease` command. Each subcommand's module is imported only when it is used."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -110,3 +111,4 @@ def main(remote: str | None) -> None:
 
     `run` and `tick` only count unless you add --live. New here? Try `cronlease demo`.
     """
+    gc.set_threshold(50_000)  # or up to a fifth of the time goes on searching items for cycles

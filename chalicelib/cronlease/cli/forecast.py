@@ -1,6 +1,5 @@
 """`cronlease forecast`."""
 
-import gc
 import math
 import sys
 from collections import Counter
@@ -71,7 +70,6 @@ def show_forecast(jobs: tuple[str, ...], days: int, email: str | None, as_json: 
 @contextmanager
 def looking_ahead() -> Iterator[Callable[[float], None]]:
     """A progress bar, for a terminal only. Gives the function that takes the share done."""
-    gc.set_threshold(100_000)  # or a fifth of the time goes on searching the items for cycles
     hidden = not sys.stderr.isatty()
     with click.progressbar(
         length=100, label="Looking ahead", file=sys.stderr, hidden=hidden

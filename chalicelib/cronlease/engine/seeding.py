@@ -51,7 +51,7 @@ def _seed(worker: Worker, plan: Plan, slot: datetime) -> int:
     how = Seed(
         now,
         slot,
-        in_full=not (scheduled and plan.partial_since()),
+        in_full=not (scheduled and plan.partial_since),
         missed_slot=job.missed_slot(before=slot),
         as_of=as_of,
         max_cohort=job.limits.max_cohort,

@@ -219,6 +219,11 @@ class Worker:
                 report.add_error(detail)
         self._unsettled += results
 
+    @property
+    def unsettled(self) -> int:
+        """How many results the next `settle` stores."""
+        return len(self._unsettled)
+
     def settle(self, *then: SQL) -> list[Row]:
         """Stores the recorded results, and runs `then` in the same commit. Gives its last rows."""
         database, results = self.engine.database, self._unsettled

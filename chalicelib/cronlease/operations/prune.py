@@ -45,7 +45,9 @@ def _prune_digests(engine: Engine, jobs: Collection[Job], now: datetime) -> Iter
     for handler in {job.row.handler: job.handler for job in jobs if job.has_handler}.values():
         if handler.waits:
             # The first run after an outage needs the events on record, to tell which it missed.
-            own = (job for job in jobs if job.row.handler == handler.name and job.state != "trashed")
+            own = (
+                job for job in jobs if job.row.handler == handler.name and job.state != "trashed"
+            )
             last_run = max(filter(None, (job.row.seeded_at for job in own)), default=now)
             before = min(now, last_run) - handler.waits.within
             yield from prune_events(engine.database, handler.names, before)

@@ -146,7 +146,8 @@ class Dispatcher(ABC):
                     break
                 requests.append(ready.popleft())
         if not requests:
-            worker.settle()
+            with self._fetching_next(worker.unsettled):
+                worker.settle()
             return False
         requests = self._still_wanted(requests)
         rows = {item: row for request in requests for item, row in request.rows.items()}
@@ -165,9 +166,9 @@ class Dispatcher(ABC):
         self._record(unstarted, Transition.UNTRIED)
         return True
 
-    def _fetching_next(self, starting: int) -> AbstractContextManager[None]:
-        """During the block, claims and rechecks about as many items as are now starting."""
-        lock, count = second_connection(self._worker.job), max(starting, self.window)
+    def _fetching_next(self, stored: int) -> AbstractContextManager[None]:
+        """During the block, claims and rechecks about as many items as its commit stores."""
+        lock, count = second_connection(self._worker.job), max(stored, self.window)
 
         def fetch() -> None:
             if lock.acquire(blocking=False):  # the handler may keep it for long
@@ -180,7 +181,7 @@ class Dispatcher(ABC):
                 finally:
                     lock.release()
 
-        if starting >= _LARGE_COMMIT and self._has_second_connection and not self._has_suspects:
+        if stored >= _LARGE_COMMIT and self._has_second_connection and not self._has_suspects:
             with suppress(NoThread):
                 self._helper.grow(1)
                 return self._helper.meanwhile(fetch)

@@ -27,6 +27,7 @@ from cronlease.store.transitions.finish import Transition
 _GRACE_SECONDS = 5  # beyond the backend's own timeout, before a sender's thread is abandoned
 _MOST_RECIPIENTS_IN_FLIGHT = 4000  # all of whom a crash would leave unknown
 _RENDERED_PER_TURN = 16
+_BATCHES_AHEAD = 4
 _MOST_REJECTED_IN_A_ROW = 10
 _PROOF_LASTS_SECONDS = 2
 _GROWTH_ONCE_CROWDED = 0.01  # one more connection is tried after each hundred mails
@@ -95,8 +96,8 @@ class MailExecutor(Dispatcher):
         """Keeps about one round of requests ready, so that a free sender never waits for one."""
         batching = self._batch_size > 1
         free = self.window - self._in_flight
-        ahead = min(2 if batching else self._pacer.soon(self.window), free + self.window - 1)
-        wanted = ahead - len(self._ready) - self._preparing
+        ahead = _BATCHES_AHEAD if batching else self._pacer.soon(self.window)
+        wanted = min(ahead, free + self.window - 1) - len(self._ready) - self._preparing
         if wanted <= 0:
             return False
         size = min(self._batch_size, self._claimed[0].batch_limit or self._batch_size)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from cronlease.engine.caching import cached_property
 from cronlease.engine.core import Engine
 from cronlease.engine.job import Job
 from cronlease.engine.plan import refusals
@@ -117,8 +118,12 @@ class Plan:
         rows = self.recheck(items, at or self.job.now, self.seconds) if items else []
         return {wanted[-1 - row["_id"]]: row for row in rows}
 
+    @cached_property
     def partial_since(self) -> datetime | None:
-        """When the last seed was, if this one may skip what that saw; None for a full pass."""
+        """When the last seed was, if this one may skip what that saw; None for a full pass.
+
+        It is decided once, so that a partial seed is never recorded as a full one.
+        """
         row = self.job.row
         if not (self._narrows and row.seeded_at and row.fully_seeded_at):
             return None
@@ -213,7 +218,7 @@ class Plan:
 
     def _unseen_parts(self, at: datetime, whole: Cohort) -> list[Part]:
         """The rows that time has brought since the last seed, and the others if they changed."""
-        if not (since := self.partial_since()):
+        if not (since := self.partial_since):
             return [narrowing.not_served(p, self.shape, self._handler.names) for p in whole.parts]
         new, old = self.recurrence.new_and_old(at, since)
         column, moment = self._handler.change_column or "", since - _CHANGE_OVERLAP

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from cronlease.engine.caching import cached_property
 from cronlease.engine.core import Engine
 from cronlease.engine.job import Job
+from cronlease.engine.plan.digest_mail import Mail
 from cronlease.engine.plan.enrolling import Changes, Due, Enrolling
-from cronlease.engine.plan.recurrence import BAD_ADDRESS, Outlook
-from cronlease.engine.plan.step_words import day_and_time
+from cronlease.engine.plan.recurrence import Outlook
 from cronlease.errors import InvalidInput, QueryError
 from cronlease.schedule.cron import Cron
 from cronlease.schedule.zones import resolve
@@ -34,22 +34,6 @@ from cronlease.store.transitions.skip_steps import SkippedStep
 _HEX_IN_A_ROW = 200 * 16  # 200 events, so that PostgreSQL keeps the row in one piece
 _MOST_WARNINGS = 3
 _OURS = ("period", "events", "count")
-
-
-class Mail(NamedTuple):
-    """A person's next digest."""
-
-    waiting: Waiting
-    stored: Enrolment | None
-    enrolment: Enrolment | None  # as it is to be stored
-    number: int  # of the mail that new events join; 0 if they join none
-    is_queued: bool
-    skip: str | None  # set when the mail is due, and cannot go
-
-    @property
-    def begins(self) -> bool:
-        """Whether new events begin a mail for somebody who was waiting for none."""
-        return bool(self.number and self.waiting.new and not (self.stored and self.stored.step))
 
 
 class Digest(Enrolling):
@@ -149,7 +133,11 @@ class Digest(Enrolling):
             mail.waiting.key: mail for chunk in self.mails(self.job.now, theirs) for mail in chunk
         }
         if mails:
-            return [self._outlook(mail) for mail in mails.values() if not mail.is_queued]
+            return [
+                mail.outlook(self.job, self._zone_of(mail.waiting)) or self._idle(key)
+                for key, mail in mails.items()
+                if not mail.is_queued
+            ]
         return [self._idle(key) for key in theirs[:1]]
 
     def _idle(self, key: str) -> Outlook:
@@ -206,7 +194,8 @@ class Digest(Enrolling):
     def _changes(self, mails: Sequence[Mail], now: datetime) -> Changes:
         changes, recorded = Changes(), []
         changes.newcomers = [mail.waiting.key for mail in mails if mail.begins]
-        for waiting, stored, enrolment, number, is_queued, skip in mails:
+        for mail in mails:
+            waiting, stored, enrolment, number, is_queued, skip = mail
             key, email, new = waiting.key, waiting.email, waiting.new or ""
             for start in range(0, len(new), _HEX_IN_A_ROW):
                 hashes = new[start : start + _HEX_IN_A_ROW]
@@ -222,31 +211,10 @@ class Digest(Enrolling):
                 changes.skipped.append(
                     SkippedStep(str(enrolment.round), key, email, skip, now, False)
                 )
-            elif enrolment and is_due(enrolment, now) and waiting.events and not is_queued:
+            elif enrolment and mail.is_due(now) and not is_queued:
                 changes.due.append(Due(key, str(enrolment.round), email, waiting.zone))
         changes.first = [digests.record_events(self.lookup, recorded)] if recorded else []
         return changes
-
-    def _outlook(self, mail: Mail) -> Outlook:
-        waiting, enrolment, now = mail.waiting, mail.enrolment, self.job.now
-        key, email, events = waiting.key, waiting.email, f"Events that wait: {waiting.events:,}."
-        if why := waiting.events and (waiting.suppression or waiting.skip):
-            words = f"{events} They are left out ({why.strip()})."
-            status = "suppressed" if waiting.suppression else "would_skip"
-            return Outlook(key, email, status, words, reason=why.strip())
-        if waiting.missed and not waiting.events:
-            return Outlook(key, email, "missed", "Their events grew too old while nothing ran.")
-        if not (enrolment and enrolment.due_at and waiting.events):
-            return self._idle(key)
-        period, due_at = str(enrolment.round), enrolment.due_at
-        if due_at > now:
-            when = day_and_time(due_at, self.job, self._zone_of(waiting))
-            return Outlook(
-                key, email, "not_yet", f"{events} The mail is due {when}.", period, due_at
-            )
-        if waiting.bad_address:
-            return Outlook(key, email, "would_fail", f"{events} {BAD_ADDRESS}", period)
-        return Outlook(key, email, "due", f"{events} The mail is due now.", period)
 
     def _warn(self, warning: str) -> None:
         if len(self._warnings) < _MOST_WARNINGS and warning not in self._warnings:
@@ -282,10 +250,6 @@ class Digest(Enrolling):
         if taken := [name for name in _OURS if name in types]:
             raise QueryError(f"a digest makes `{taken[0]}` itself; rename or drop that column")
         return shape_of(types, mail=True)
-
-
-def is_due(enrolment: Enrolment, now: datetime) -> bool:
-    return enrolment.due_at is not None and enrolment.due_at <= now
 
 
 def _closed(enrolment: Enrolment, at: datetime) -> Enrolment:

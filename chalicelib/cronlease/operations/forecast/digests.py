@@ -6,7 +6,8 @@ from datetime import datetime
 from itertools import chain
 
 from cronlease.engine.plan import Plan
-from cronlease.engine.plan.digest import Digest, Mail
+from cronlease.engine.plan.digest import Digest
+from cronlease.engine.plan.digest_mail import Mail
 from cronlease.operations.forecast.sources import Planned, Scope, Source
 
 
@@ -23,10 +24,10 @@ class DigestSource(Source):
                 waiting, enrolment = mail.waiting, mail.enrolment
                 newcomers += [waiting.key] * mail.begins
                 stopped = waiting.suppression or waiting.skip or waiting.bad_address
-                if stopped or not (enrolment and enrolment.due_at and waiting.events):
+                if stopped or not (enrolment and mail.due_at):
                     continue
                 if not mail.is_queued:
-                    self._plan(mail, enrolment.round, enrolment.due_at)
+                    self._plan(mail, enrolment.round, mail.due_at)
                 elif waiting.new:
                     self._unrecorded[waiting.person] = mail
             self._held = self.held(newcomers, self.job.now)
