@@ -58,7 +58,7 @@ def _print(engine: Engine, health: Health) -> None:
     if health.checked_at:
         click.echo(f"\nLast tick: {_time(engine, health.last_tick_at)}\n")
         common.print_table(
-            ("Job", "State", "Last success", "Last failure", "Items", "Last error"),
+            ("Job", "State", "Standing", "Last success", "Last failure", "Items", "Last error"),
             (_row(engine, job) for job in health.jobs),
         )
 
@@ -67,6 +67,7 @@ def _row(engine: Engine, job: dict[str, Any]) -> tuple[object, ...]:
     return (
         job["name"],
         job["state"],
+        job["standing"],
         _time(engine, job["last_success_at"]),
         common.local_time(engine, job["last_failure_at"]),
         ", ".join(f"{capped(job[name])} {name}" for name in _ITEM_COUNTS if job[name]),
