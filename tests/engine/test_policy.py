@@ -196,15 +196,17 @@ def test_the_oldest_waiting_mail_goes_first_whichever_job_runs_first(cron, use, 
     assert subjects(inbox) == list("edcba")
 
 
-@pytest.mark.parametrize("paused", [True, False])
-def test_a_mail_whose_job_does_not_come_for_it_gives_up_its_place(cron, use, inbox, clock, paused):
+@pytest.mark.parametrize("stop", ["pause", "end", None])
+def test_a_mail_whose_job_does_not_come_for_it_gives_up_its_place(cron, use, inbox, clock, stop):
     use(*map(job, "abc"), per_day=1)
     for name in "abc":
         cron.run(name)
-    if paused:
+    if stop == "pause":
         cron.act("b", "pause")
+    elif stop == "end":
+        cron.sql("UPDATE cronlease.jobs SET ends_at = %(end)s WHERE name = 'b'", end=utc(15, 18))
     clock.advance(days=1)
-    assert cron.run("c").sent == paused
+    assert cron.run("c").sent == bool(stop)
     clock.advance(minutes=61)
     cron.run("c")
     assert subjects(inbox) == ["a", "c"]

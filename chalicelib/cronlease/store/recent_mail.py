@@ -28,6 +28,7 @@ _SENT = f"""
 
 # Mail that is under way, and older mail that has waited and is now due, which goes first. So that
 # a dead job blocks nobody, its mail loses that right once this job has let it go first for an hour.
+# A job that is stopped, by `timetable.takes_leftovers`, loses it at once.
 _PENDING = """
     SELECT id, state = 'sending' AS under_way, job_id FROM cronlease.queue q
     WHERE address_hash = person.hash AND (state = 'sending' OR waited)
@@ -36,6 +37,7 @@ _PENDING = """
           SELECT FROM cronlease.jobs WHERE id = q.job_id
              AND (coalesce(state, 'published') = 'published'
                   OR state = 'unpublished' AND asked_by_hand)
+             AND (ends_at > %(now)s OR one_off) IS NOT FALSE
       ) AND (
           SELECT true FROM cronlease.runs
           WHERE job_id = %(job_id)s AND started_at >= q.available_at
