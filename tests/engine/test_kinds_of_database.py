@@ -70,8 +70,8 @@ def test_claims_stay_linear_while_the_host_holds_a_transaction_open(cron, monkey
 
 
 @pytest.mark.parametrize("key", ["n", "n || '@example.com'"])
-def test_a_seed_does_not_scan_a_tiny_table_for_each_row(cron, monkeypatch, key):
-    """Another job may fill that table while the seed runs, which would make it quadratic."""
+def test_a_seed_or_a_count_does_not_scan_a_tiny_table_for_each_row(cron, monkeypatch, key):
+    """Another job may fill that table meanwhile, which would make it quadratic."""
     totals = """
         SELECT sum(seq_scan) AS scans, sum(n_tup_ins) AS rows FROM pg_stat_user_tables
         WHERE relname IN ('queue', 'finished')
@@ -81,6 +81,7 @@ def test_a_seed_does_not_scan_a_tiny_table_for_each_row(cron, monkeypatch, key):
         hello(f"SELECT {key} AS key, n || '@example.com' AS email FROM generate_series(1, 1000) n")
     )
     cron.database.run_alone(SQL("VACUUM ANALYZE"))
+    assert cron.dry_run("hello").would_claim == 1000
     cron.run("hello")
     cron.engine.close()  # a connection reports what it has read when it ends
     wait_until(lambda: cron.sql(totals)[0]["rows"] == 1000)

@@ -147,7 +147,8 @@ def _count(engine: Engine, plan: Plan, report: DryRunReport) -> None:
         return
     if candidates.hold:
         report.add_error(candidates.hold)
-    count, recorded = _within_per_hour(engine, job, found.size.new, report), candidates.skips
+    count, recorded = found.size.new + _count_waiting(engine, job, candidates), candidates.skips
+    count = _within_per_hour(engine, job, count, report)
     skipped = min(count, found.size.skipped + len(duplicates_among(engine, plan, found.shared)))
     report.would_claim = count + sum(recorded.values())
     report.would_skip = skipped + sum(recorded.values())
@@ -162,17 +163,24 @@ def _count(engine: Engine, plan: Plan, report: DryRunReport) -> None:
             report.warn(*content_warnings(message, engine.settings.url("APP_URL")))
 
 
-def _within_per_hour(engine: Engine, job: Job, new: int, report: DryRunReport) -> int:
-    """How many a run would claim, of the new items and those that wait."""
-    database, count = engine.database, new
-    if job.row.waiting_since or job.has_dead_run:
-        mail = job.handler.never_repeats
-        count += queue.count_waiting(
-            database, job.row.id, job.now, run_died=job.has_dead_run, mail=mail
-        )
+def _count_waiting(engine: Engine, job: Job, candidates: Candidates) -> int:
+    if not (job.row.waiting_since or job.has_dead_run):
+        return 0
+    return queue.count_waiting(
+        engine.database,
+        job.row.id,
+        job.now,
+        run_died=job.has_dead_run,
+        mail=job.handler.never_repeats,
+        withdrawn=candidates.withdrawn,
+    )
+
+
+def _within_per_hour(engine: Engine, job: Job, count: int, report: DryRunReport) -> int:
+    """How many of so many items a run would claim."""
     if per_hour := job.limits.per_hour:
         left = SQL(f"SELECT {queue.hourly_allowance(job.row.id, per_hour, job.now)} AS left")
-        allowance: int = database.run(BY_INDEX, left)[0][0]["left"]
+        allowance: int = engine.database.run(BY_INDEX, left)[0][0]["left"]
         if allowance < count:
             report.warn(f"{count - allowance:,} more items would wait because of per_hour.")
         count = min(count, allowance)

@@ -78,11 +78,13 @@ class Candidates(NamedTuple):
     guards: Guards | None = None
     refusal: str | None = None  # one that was known before the rows were counted
     is_empty: bool = False  # the cohort is known to have no row, and need not be asked
+    is_small: bool = False  # it has the rows of only a few people
     # Set if rows that have an item are left out. Mail of so many days back may then be repeated.
     narrowed_days: int | None = None
     writes: Sequence[SQL] = ()  # commit with the seed, unless that is refused
     condition: SQL = SQL("true")  # false if the ledger has changed since `writes` were made
     skips: Mapping[str, int] = {}  # the items that `writes` record as skipped, by reason
+    withdrawn: Sequence[tuple[str, str]] = ()  # the period and key of those that had an item
     newcomers: Sequence[str] | None = None  # the keys taken in, if not those of the new rows
     held: Collection[str] = ()  # the keys that the guard `widened` leaves for now
     hold: str | None = None  # its message, if it holds any
@@ -189,14 +191,14 @@ def together(several: Sequence[Candidates]) -> Candidates:
     return several[0]._replace(cohort=several[0].cohort._replace(parts=list(parts)))
 
 
-def new_rows(candidates: Candidates, *, with_zone: bool = False, for_a_seed: bool = False) -> SQL:
+def new_rows(candidates: Candidates, *, with_zone: bool = False) -> SQL:
     """WITH queries: `_rows` is the whole cohort, `_new` the new rows, and `_size` has a `Size`."""
     lookup, shape, guards = candidates.lookup, candidates.cohort.shape, candidates.guards
     return bind(
         _NEW_ROWS,
         rows=candidates.cohort.rows(),
-        few_keys=lookup.few_keys() if for_a_seed else SQL(""),
-        item_of=lookup.item_of(after_few_keys=for_a_seed),
+        few_keys=SQL("") if candidates.is_small else lookup.few_keys(),
+        item_of=lookup.item_of(after_few_keys=not candidates.is_small),
         person=lookup.person("_key") if lookup.text_keys and lookup.mail else SQL("key"),
         email=SQL(EMAIL if lookup.mail else "NULL::text"),
         zone=shape.zone if with_zone else SQL("NULL::text"),

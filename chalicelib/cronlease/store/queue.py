@@ -1,5 +1,6 @@
 """What waits in the queue, and how much of it a job may still take this hour."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from cronlease.store.database import BY_INDEX, Row, Session
@@ -10,16 +11,27 @@ HOUR = timedelta(hours=1)
 
 
 def count_waiting(
-    session: Session, job_id: int, now: datetime, *, run_died: bool = False, mail: bool = False
+    session: Session,
+    job_id: int,
+    now: datetime,
+    *,
+    run_died: bool = False,
+    mail: bool = False,
+    withdrawn: Sequence[tuple[str, str]] = (),
 ) -> int:
-    """What a run could claim, once it has taken back a dead run's claims."""
+    """What a run could claim, once it has taken back a dead run's claims and seeded.
+
+    `withdrawn` has the period and key of each item that the seed takes out of the queue.
+    """
     statement = bind(
         """
         SELECT count(*) FROM cronlease.queue
         WHERE job_id = %(job_id)s AND %(is_due)s
           AND (%(claimable)s OR %(run_died)s AND NOT (
               coalesce(kind = 'mail', %(mail)s) AND state = 'sending'))
+          AND NOT %(withdrawn)s ? (period || E'\\n' || key)
         """,
+        withdrawn={f"{period}\n{key}": 0 for period, key in withdrawn},
         job_id=job_id,
         is_due=is_due(now),
         claimable=claimable(job_id, now),

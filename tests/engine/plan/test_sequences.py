@@ -269,6 +269,16 @@ def test_a_goal_that_is_reached_while_a_step_is_queued_is_not_a_missed_mail(cron
     assert {item["reason"] for item in cron.items("drip")} == {None, "no longer eligible"}
 
 
+def test_a_dry_run_counts_a_queued_step_once_if_the_goal_withdraws_it(cron):
+    cron.add(drip(per_hour=1))
+    join(cron, count=2)
+    cron.run("drip")
+    cron.sql("INSERT INTO projects SELECT id, %(now)s FROM members")
+    cron.clock.advance(hours=2)
+    dry, live = cron.dry_run("drip"), cron.run("drip")
+    assert (dry.would_claim, dry.would_skip) == (live.claimed, live.skipped) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("handler", "level", "cause"),
     [

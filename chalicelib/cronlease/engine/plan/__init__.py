@@ -171,7 +171,7 @@ class Plan:
                     self.recurrence.held = held
                     found = ask()._replace(held=held, hold=self.widening.trial.hold)
                     self.recurrence.held = ()
-        return found._replace(writes=[*found.writes, *self.widening.writes()])
+        return found._replace(writes=[*found.writes, *self.widening.writes()], is_small=bool(who))
 
     def _guarded(self, at: datetime, slot: datetime, *, scheduled: bool = False) -> Candidates:
         job, candidates = self.job, self.recurrence.rows(at, slot, None)

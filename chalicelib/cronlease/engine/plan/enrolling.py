@@ -66,12 +66,13 @@ class Enrolling(Recurrence):
         names, job = self.handler.names, self.job
         writes = [merge_enrolments(names)] if names[1:] else []
         due, count, skips, refusal = list[Part](), 0, Counter[str](), None
-        newcomers: list[str] = []
+        newcomers, withdrawn = list[str](), list[tuple[str, str]]()
         for changes in chunks:
             newcomers += changes.newcomers
             writes += changes.statements(names, job.row.id)
             due += [_as_part(changes.due)] if changes.due else []
             skips.update(step.reason for step in changes.skipped)
+            withdrawn += [(step.period, step.key) for step in changes.skipped if step.replaces]
             count, refusal = count + len(changes.due), refusal or changes.refusal
         refusal = refusals.refusal(job, Size(count, refusal=refusal))
         columns = [name for name in _DUE if name in (*self.shape.columns, "_expires_at")]
@@ -86,6 +87,7 @@ class Enrolling(Recurrence):
             narrowed_days=0,
             writes=[] if refusal else writes,
             skips=skips,
+            withdrawn=withdrawn,
             newcomers=newcomers,
         )
 

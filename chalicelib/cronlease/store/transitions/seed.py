@@ -99,7 +99,7 @@ def seed(database: Database, candidates: Candidates, lease: Lease, how: Seed) ->
     statement = bind(
         _SEED_NOTHING if is_empty else _SEED,
         **how._asdict(),
-        new_rows=None if is_empty else new_rows(candidates, for_a_seed=True),
+        new_rows=None if is_empty else new_rows(candidates),
         job_id=lease.job_id,
         run_is_live=run_is_live(lease),
         handler_id=handler_id(names[0]),
