@@ -244,6 +244,20 @@ def test_no_step_lapses_before_the_first_slot_of_a_published_job(cron, after, pu
     assert after(days=7) == sent
 
 
+def test_on_a_weekly_schedule_being_away_for_one_step_loses_no_other(cron, after):
+    """`tips` is due on a Friday, and would lapse on Monday if it did not wait for Thursday."""
+    steps = (WELCOME, step("tips", after=days(1)), step("last", after=days(1), within=days(1)))
+    cohort = COHORT + " WHERE NOT has_team"
+    cron.add(drip(*steps, cohort=cohort, cron="0 12 * * THU", published=True))
+    join(cron)
+    assert after() == ["welcome"]
+    cron.sql("UPDATE members SET has_team = true")
+    assert after(days=7) == []
+    cron.sql("UPDATE members SET has_team = false")
+    assert after(days=7) == ["last"]
+    assert reasons(cron)["1", "tips"] is not None
+
+
 def test_a_schedule_that_cannot_meet_an_at_is_named(cron):
     cron.add(drip(step("welcome", at="09:00")))
     with pytest.raises(InvalidInput, match="'welcome' is due at 09:00"):

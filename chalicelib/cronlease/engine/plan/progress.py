@@ -151,13 +151,15 @@ class _Walk:
         own = ((period, record) for period, place, record in self._entries if place == index)
         period, record = next(own, (period_of(step.name, self._enrolment.round), None))
         lapses_at = rules.times.lapses_at(step, due_at, self._watched_from)
-        if record and record.finished_at and record.reason in _TOO_LATE:
-            lapses_at = min(lapses_at, record.finished_at)
+        given_up_at = record.finished_at if record and record.reason in _TOO_LATE else None
+        lapses_at = min(lapses_at, given_up_at or lapses_at)
         obstacle, has_item = rules.obstacle(step, row), record and record.state != "skipped"
 
         if self._waits_for_another(index) or (record and _keeps_its_place(step, record, lapses_at)):
             return self._waiting(step, due_at, lapses_at)
         if lapses_at <= now:
+            if step.name == self._enrolment.step and not given_up_at:
+                lapses_at = rules.times.lapsed_at(step, due_at, self._watched_from)
             return self._lapse(period, record, obstacle, lapses_at)
         if self._has_just_missed_the_start():
             self._previous = Previous(now)
