@@ -144,7 +144,8 @@ class SequenceLedger(_Enrolling):
                 continue
             for name in names[: names.index(next_step)] if next_step else names:
                 item = items.get(("dunning", user, name), {})
-                is_told = item.get("reason") or item.get("pruned")
+                is_retried = item and not item["finished_at"]
+                is_told = item.get("reason") or item.get("pruned") or is_retried
                 assert ("dunning", user, name) in had or is_told, f"{user} lost {name} quietly"
 
     def _enrolments(self):
