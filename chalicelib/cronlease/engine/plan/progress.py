@@ -59,6 +59,7 @@ class Rules(NamedTuple):
     # A step that had lapsed by then was never this sequence's to send. It is the last seed, or
     # else when the job was first published.
     watched_from: datetime
+    has_run: bool  # `watched_from` is the last seed
     edited: bool  # the steps are not those that the enrolments were planned with
 
     def advance(self, person: Person, now: datetime) -> Progress:
@@ -151,16 +152,14 @@ class _Walk:
         own = ((period, record) for period, place, record in self._entries if place == index)
         period, record = next(own, (period_of(step.name, self._enrolment.round), None))
         lapses_at = rules.times.lapses_at(step, due_at, self._watched_from)
-        given_up_at = record.finished_at if record and record.reason in _TOO_LATE else None
-        lapses_at = min(lapses_at, given_up_at or lapses_at)
+        if record and record.finished_at and record.reason in _TOO_LATE:
+            lapses_at = min(lapses_at, record.finished_at)
         obstacle, has_item = rules.obstacle(step, row), record and record.state != "skipped"
 
         if self._waits_for_another(index) or (record and _keeps_its_place(step, record, lapses_at)):
             return self._waiting(step, due_at, lapses_at)
         if lapses_at <= now:
-            if step.name == self._enrolment.step and not given_up_at:
-                lapses_at = rules.times.lapsed_at(step, due_at, self._watched_from)
-            return self._lapse(period, record, obstacle, lapses_at)
+            return self._lapse(step, period, record, obstacle, lapses_at)
         if self._has_just_missed_the_start():
             self._previous = Previous(now)
             return self._at_step(index, self._due_at(step))
@@ -236,13 +235,20 @@ class _Walk:
         )
 
     def _lapse(
-        self, period: str, record: Record | None, obstacle: str | None, moment: datetime
+        self, step: Step, period: str, record: Record | None, obstacle: str | None, moment: datetime
     ) -> Progress | Ending:
-        """Records why a step never went. The next wait counts from the moment that it lapsed."""
+        """Records why a step never went. The next wait counts from the moment that it lapsed.
+
+        A step that the last run left waiting, as for a weekly slot or for an earlier step that was
+        retried, had not lapsed by then. Otherwise the steps behind it would lapse with no chance.
+        """
         is_barred = obstacle and not passes(self._rules.handler, obstacle)
         if is_barred and not self._previous and (not record or record.state == "skipped"):
             return self._ended(Ending.NEVER_BEGAN, self._now)
-        is_unseen, self._previous = moment <= self._watched_from, Previous(moment)
+        is_unseen = moment <= self._watched_from
+        if self._rules.has_run and step.name == self._enrolment.step:
+            is_unseen, moment = False, max(moment, self._rules.watched_from)
+        self._previous = Previous(moment)
         too_late = reasons.LAPSED if is_unseen else reasons.MISSED
         if record and record.is_open:
             self._skips.append(Skip(period, reasons.CAPPED if record.waited else too_late, moment))

@@ -89,14 +89,6 @@ class StepTimes:
                 return slot + min(step.within, _RUN_DELAY)
         return lapses_at
 
-    def lapsed_at(self, step: Step, due_at: datetime, last_run: datetime) -> datetime:
-        """Of a step that the last run left waiting. If it waited for that run, it lapsed after it.
-
-        Otherwise the steps behind it would count from days before, and lapse with no chance to go.
-        """
-        at_the_latest = self.lapses_at(step, due_at, due_at)
-        return max(self.lapses_at(step, due_at, last_run), min(at_the_latest, last_run + _INSTANT))
-
     def _without_delay(self, step: Step, previous: Previous, zone: tzinfo) -> datetime | None:
         """When the wait would end, had only a run's own delay or quiet hours not held up the last.
 

@@ -60,13 +60,14 @@ class Steps(Enrolling):
     @cached_property
     def rules(self) -> Rules:
         job, row, goal = self.job, self.job.row, self.people.goal
-        is_published = job.state == "published"
+        is_published, watched_from = job.state == "published", self.last_seen_everybody()
         return Rules(
             self.handler,
             StepTimes(job.cron, job.zone, self.engine.policy, published=is_published),
             job.zone,
             goal.span if goal else timedelta(0),
-            self.last_seen_everybody(),
+            watched_from,
+            has_run=watched_from == row.seeded_at,
             edited=row.planned_steps not in (None, self._fingerprint),
         )
 

@@ -64,7 +64,7 @@ class SequenceSource(Source):
         held = self.held((move[0].key for move in moves if steps.is_entering(*move)), moment)
         moved = (self._apply(p, progress, moment) for p, progress in moves if p.key not in held)
         items = sorted(filter(None, moved), key=lambda item: (item.period, item.key))
-        steps.rules = steps.rules._replace(watched_from=moment, edited=False)
+        steps.rules = steps.rules._replace(watched_from=moment, has_run=True, edited=False)
         self._mark_duplicates(items, moment)
         for item in items:
             if item.skip:
