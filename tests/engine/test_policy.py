@@ -184,6 +184,16 @@ def test_a_mail_whose_time_ran_out_while_it_waited_is_capped_and_not_missed(
     assert not {code for code, name in problems(cron) if name == "b"}
 
 
+def test_a_slot_queues_afresh_what_an_early_call_left_waiting_too_long(cron, use, inbox, clock):
+    use(job("a", cron="0 18 * * *", each_slot=True, late_hours=4), quiet="12:00-19:00")
+    cron.publish("a")
+    assert cron.run("a").sent == 0
+    for hour in (18, 19):
+        clock.set(utc(15, hour))
+        cron.tick()
+    assert subjects(inbox) == ["a"]
+
+
 def test_the_oldest_waiting_mail_goes_first_whichever_job_runs_first(cron, use, inbox, clock):
     use(*map(job, "abcde"), per_day=1)
     for name in "edcb":

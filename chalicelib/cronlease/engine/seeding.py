@@ -23,7 +23,7 @@ def seed_run(worker: Worker, plan: Plan, slot: datetime | None) -> int:
             withdraw.end_rehearsal(transaction)
         new = worker.count_waiting()
     waiting = job.row.waiting_since or job.row.lease_until
-    if waiting and job.mail_slots:
+    if job.row.has_queue and job.mail_slots:
         before = worker.started_at - job.mail_slots.late(job.row.last_slot or job.now)
         _count_skipped(worker, withdraw.skip_stale(engine.database, worker.lease, before))
     if slot and job.handler.enqueued:

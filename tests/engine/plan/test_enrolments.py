@@ -258,6 +258,18 @@ def test_on_a_weekly_schedule_being_away_for_one_step_loses_no_other(cron, after
     assert reasons(cron)["1", "tips"] is not None
 
 
+def test_a_step_behind_one_that_failed_through_an_outage_is_reported(cron, after):
+    steps = (WELCOME, step("tips", within=days(1)), step("last", within=days(1)))
+    cron.add(drip(*steps))
+    join(cron)
+    after()
+    cron.mailgun.fail("400-address")
+    cron.strict = False
+    assert cron.run("drip").failed == 1
+    assert (after(days=3), after(minutes=5)) == ([], [])
+    assert [reasons(cron)["1", name] for name in ("tips", "last")] == ["missed", "missed"]
+
+
 def test_a_schedule_that_cannot_meet_an_at_is_named(cron):
     cron.add(drip(step("welcome", at="09:00")))
     with pytest.raises(InvalidInput, match="'welcome' is due at 09:00"):
