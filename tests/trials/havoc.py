@@ -117,7 +117,8 @@ class Havoc:
             raise
 
     def _tend(self, keep_busy):
-        assert all(process.poll() is None for process in self._processes), "a worker crashed"
+        statuses = [process.poll() for process in self._processes]
+        assert statuses == [None] * WORKERS, f"a worker crashed: {statuses}"
         self._cron.sql("UPDATE cronlease.rates SET paused_until = NULL")  # it would be minutes
         self._cron.sql(_LOOK_AGAIN, jobs=list(TABLES))
         for process, runs in list(self._frozen.items()):
@@ -145,7 +146,7 @@ class Havoc:
     def _spawn(self):
         environment = os.environ | self._cron.environment
         environment["DATABASE_URL"] = self._proxy.url_for("postgres")
-        command = [sys.executable, "-P", soak_worker.__file__]
+        command = [sys.executable, "-P", "-X", "faulthandler", soak_worker.__file__]
         return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE)
 
     def _victim(self):
