@@ -34,6 +34,11 @@ _RUNS = """
     SELECT DISTINCT ON (job_id, status) job_id, status, claimed, error FROM cronlease.runs
     ORDER BY job_id, status, id DESC
 """
+_TRANSACTIONS = """
+    SELECT pid, state, wait_event, pg_blocking_pids(pid), (now() - xact_start)::text AS age,
+           left(query, 400) AS query
+    FROM pg_stat_activity WHERE xact_start < now() - interval '10 seconds'
+"""
 _UNSERVED = """
     SELECT (SELECT count(*) FROM cronlease.history
             WHERE handler IN ('letter', 'credit') AND finished_at IS NOT NULL) AS finished,
@@ -114,6 +119,7 @@ class Havoc:
             wait_until(tend_and_ask, _PATIENCE_SECONDS)
         except AssertionError as error:
             error.add_note(f"After {dict(self.struck)}, the last runs were {self._cron.sql(_RUNS)}")
+            error.add_note(f"The open transactions were {self._cron.sql(_TRANSACTIONS)}")
             raise
 
     def _tend(self, keep_busy):

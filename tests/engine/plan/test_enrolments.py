@@ -406,3 +406,22 @@ def test_an_import_whose_steps_have_all_lapsed_ends_without_mail_or_alarm(cron, 
     assert after(hours=1) == []
     assert (said(cron, "1").reason, len(cron.items("drip"))) == ("lapsed", 1)
     assert not [code for code, job in problems(cron) if job == "drip"]
+
+
+def test_a_process_that_freezes_in_a_seed_cannot_keep_its_locks(cron, after):
+    """The first trigger notes the server's limit during the writes, and the second at COMMIT."""
+    cron.sql("""
+        CREATE TABLE limits (setting text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.limits SELECT current_setting('idle_in_transaction_session_timeout');
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER at_once AFTER INSERT ON cronlease.enrolments
+            FOR EACH ROW EXECUTE FUNCTION note();
+        CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON cronlease.enrolments INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION note()
+    """)
+    cron.add(drip())
+    join(cron)
+    assert after() == ["welcome"]
+    assert cron.sql("SELECT setting FROM limits") == [{"setting": "20s"}] * 2

@@ -10,7 +10,7 @@ from cronlease.store.database import BY_INDEX, Row, Session
 from cronlease.store.items import Item
 from cronlease.store.recent_mail import select_recent, short_digest
 from cronlease.store.sql import SQL
-from cronlease.store.transitions.defer import Deferral, defer, take_turns
+from cronlease.store.transitions.defer import SHORT_IDLE_TIMEOUT, Deferral, defer, take_turns
 from cronlease.store.transitions.start import mark_sending
 
 _NOW = SQL("SELECT cronlease.now(), (SELECT json_object_agg(id, name) FROM cronlease.jobs) AS jobs")
@@ -31,7 +31,9 @@ class PolicyGate:
             going = {item: row for item, row in rows.items() if item.id not in waits}
             findable = counted.keys() & going.keys() if self._policy.policy.has_caps else ()
             mark = mark_sending(worker.lease, going, counted=findable)
-            [[marked]] = transaction.run(BY_INDEX, *self._deferring(waits), mark)
+            [[marked]] = transaction.run(
+                BY_INDEX, SHORT_IDLE_TIMEOUT, *self._deferring(waits), mark
+            )
         self.has_deferred |= bool(waits)
         return list(marked["ids"])
 

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from cronlease.store.database import Row
 from cronlease.store.items import Lease, held_and_unlocked
-from cronlease.store.jobs import IDLE_TIMEOUT
 from cronlease.store.sql import SQL, bind
 
 # Addresses share a few locks, since a lock for each would fill the table that the host needs too.
 _LOCKS = 16
+# A process that freezes with such a lock holds up every job's mail for this long.
+SHORT_IDLE_TIMEOUT = SQL("SET LOCAL idle_in_transaction_session_timeout = '5s'")
 
 # Invariant: of two workers that would mail one address, the second sees the first one's mark.
-# The timeout keeps a frozen process from holding up other jobs' mail.
 _LOCK_ADDRESSES = f"""
-    {IDLE_TIMEOUT};
+    {SHORT_IDLE_TIMEOUT};
     SELECT FROM unnest(%(locks)s::int[]) lock,
                 pg_advisory_xact_lock(hashtext('cronlease caps'), lock)
 """

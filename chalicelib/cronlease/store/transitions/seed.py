@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cronlease.store.candidates import ADDRESS, Candidates, Size, new_rows, shared_mailboxes
 from cronlease.store.database import BY_INDEX, Database, host_settings
 from cronlease.store.items import Lease, handler_id, run_is_live
+from cronlease.store.jobs import IDLE_TIMEOUT
 from cronlease.store.sql import SQL, bind
 from cronlease.store.suppressions import note_addresses
 
@@ -114,10 +115,10 @@ def seed(database: Database, candidates: Candidates, lease: Lease, how: Seed) ->
         [[size]] = database.run(*statements)
     else:
         with database.transaction() as transaction:
-            transaction.run(keep_run, lock_handler(names), SQL("SAVEPOINT unwritten"))
+            transaction.run(IDLE_TIMEOUT, keep_run, lock_handler(names), SQL("SAVEPOINT unwritten"))
             for write in candidates.writes:
                 transaction.run(BY_INDEX, write)
-            [[size]] = transaction.run(*statements)
+            [[size]] = transaction.run(*statements, IDLE_TIMEOUT)
             if not size["allowed"]:
                 transaction.run(SQL("ROLLBACK TO unwritten"))
     allowed = size.pop("allowed")

@@ -6,6 +6,7 @@ from datetime import datetime
 from cronlease.store.database import BY_INDEX, Row, Session
 from cronlease.store.digests import person_hash
 from cronlease.store.items import Lease, of_handler
+from cronlease.store.jobs import IDLE_TIMEOUT
 from cronlease.store.lookup import Lookup, rehearsed
 from cronlease.store.reasons import CAPPED, DUPLICATE, MISSED
 from cronlease.store.sql import SQL, bind, id_array, untyped_array
@@ -110,6 +111,7 @@ def drop_comparisons(job_id: int) -> SQL:
 
 
 def end_rehearsal(transaction: Session) -> None:
+    transaction.run(IDLE_TIMEOUT)
     [ledger] = transaction.query("SELECT rehearsal_from FROM cronlease.ledger FOR UPDATE")
     if first_run := ledger["rehearsal_from"]:
         transaction.query(_END_REHEARSAL, first_run=first_run, rehearsed=rehearsed(first_run))
