@@ -12,6 +12,7 @@ from cronlease import sql
 from cronlease.dev.postgres import embedded_postgres
 from cronlease.dev.sandbox import Sandbox
 from cronlease.store.migrate import apply_migrations
+from cronlease.store.reasons import OVERTAKEN
 from tests.trials.application import Application
 from tests.trials.form import LONG, only_when_long
 from tests.trials.havoc import TABLES, Havoc
@@ -109,6 +110,7 @@ def test_no_mail_is_doubled_or_lost_and_each_effect_happens_once(provider, capsy
         "effects by times applied": dict(Counter(effects.values())),
         "newcomers' items by state": dict(Counter(item["state"] for item in capped)),
         "dunning's steps by state": dict(Counter(item["state"] for item in dunning)),
+        "of those, overtaken": sum(item["reason"] == OVERTAKEN for item in dunning),
         "digests by state": dict(Counter(item["state"] for item in digests)),
         "events by times delivered": dict(Counter(events[event] for event in newcomers)),
         "the application's transactions": dict(application.outcomes),
@@ -132,7 +134,11 @@ def test_no_mail_is_doubled_or_lost_and_each_effect_happens_once(provider, capsy
     assert downgrades == newcomers
     for item in dunning:
         is_delivered = mailgun.deliveries[f"debtor{item['key']}@example.com"]
-        assert item["state"] in ("done", "unknown") or (item["state"] == "sent" and is_delivered)
+        # A worker that was taken for dead can hand back a notice after the downgrade has happened.
+        if item["reason"] == OVERTAKEN:
+            assert (item["period"], is_delivered) == ("notice", 0), item
+        elif item["state"] not in ("done", "unknown"):
+            assert (item["state"], is_delivered) == ("sent", 1), item
     assert len(dunning) == 2 * len(newcomers)
     assert max(events.values()) == 1, "an event was in two mails"
     unsure = {int(item["key"]) for item in digests if item["state"] == "unknown"}
