@@ -22,6 +22,7 @@ def machine_for(new_machine):  # noqa: F811
 
 
 @pytest.mark.parametrize("handler", KINDS)
+@pytest.mark.slow
 def test_the_promises_hold_in_any_order_of_events(machine_for, handler):
     if LONG:
         options = {"max_examples": 60, "stateful_step_count": 40, "derandomize": False}

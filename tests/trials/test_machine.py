@@ -33,6 +33,7 @@ def new_machine(cron, monkeypatch):
 @pytest.mark.parametrize(
     ("handler", "kind"), [*((name, ChangingLedger) for name in NAMES), ("letter", CappedLedger)]
 )
+@pytest.mark.slow
 def test_the_promises_hold_in_any_order_of_events(new_machine, handler, kind):
     if LONG:
         options = {"max_examples": 60, "stateful_step_count": 50, "derandomize": False}
