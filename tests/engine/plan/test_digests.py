@@ -163,6 +163,24 @@ def test_an_event_that_commits_late_just_before_an_outage_shows_as_missed(cron, 
     assert [row["key"] for row in cron.sql(MISSED)] == ["2"]
 
 
+def test_a_long_pause_keeps_the_events_that_a_run_had_seen(cron, after):
+    note(cron)
+    assert after() == []
+    cron.act("drip", "pause")
+    cron.clock.advance(hours=1)
+    note(cron, member=2)
+    cron.clock.advance(days=20)
+    cron.run("ledger-prune")
+    cron.act("drip", "resume")
+    assert after() == ["1"]
+    assert [row["key"] for row in cron.sql(MISSED)] == ["2"]
+
+
+def test_the_first_mail_goes_after_an_outage_in_which_all_events_grew_old(cron, after):
+    note(cron)
+    assert (after(), after(days=15)) == ([], ["1"])
+
+
 def test_events_that_wait_at_publishing_are_missed_if_nothing_runs(cron, after):
     note(cron, days=15)
     note(cron, member=2, days=1)

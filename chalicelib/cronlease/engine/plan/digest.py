@@ -98,10 +98,12 @@ class Digest(Enrolling):
         return [waiting.key for waiting in people if waiting.events and not waiting.skip]
 
     def everybody(self, at: datetime, slot: datetime) -> Cohort:
-        events = self._events(at)
+        """An event that already waits for a mail counts however old it has grown."""
+        events, oldest = self._events(at), self._state["oldest"]
+        since = min(events.first_seen, oldest - datetime.resolution if oldest else at)
         query = f"""
             SELECT *, '1'::text AS period, 1::bigint AS count FROM ({events.query}) c
-            WHERE happened_at > {literal(events.first_seen)}
+            WHERE happened_at > {literal(since)}
         """
         return Cohort(self.shape, [Part(SQL(query))])
 
