@@ -111,4 +111,5 @@ def main(remote: str | None) -> None:
 
     `run` and `tick` only count unless you add --live. New here? Try `cronlease demo`.
     """
-    gc.set_threshold(50_000)  # or up to a fifth of the time goes on searching items for cycles
+    # At Python's default, a forecast spends a fifth of its time searching items for cycles.
+    gc.set_threshold(50_000)

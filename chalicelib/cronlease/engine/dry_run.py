@@ -177,7 +177,7 @@ def _count_waiting(engine: Engine, job: Job, candidates: Candidates) -> int:
 
 
 def _within_per_hour(engine: Engine, job: Job, count: int, report: DryRunReport) -> int:
-    """How many of so many items a run would claim."""
+    """How many of `count` items `per_hour` lets a run claim."""
     if per_hour := job.limits.per_hour:
         left = SQL(f"SELECT {queue.hourly_allowance(job.row.id, per_hour, job.now)} AS left")
         allowance: int = engine.database.run(BY_INDEX, left)[0][0]["left"]

@@ -78,13 +78,13 @@ class Candidates(NamedTuple):
     guards: Guards | None = None
     refusal: str | None = None  # one that was known before the rows were counted
     is_empty: bool = False  # the cohort is known to have no row, and need not be asked
-    is_small: bool = False  # it has the rows of only a few people
+    is_small: bool = False  # the cohort has the rows of only a few people
     # Set if rows that have an item are left out. Mail of so many days back may then be repeated.
     narrowed_days: int | None = None
     writes: Sequence[SQL] = ()  # commit with the seed, unless that is refused
     condition: SQL = SQL("true")  # false if the ledger has changed since `writes` were made
     skips: Mapping[str, int] = {}  # the items that `writes` record as skipped, by reason
-    withdrawn: Sequence[tuple[str, str]] = ()  # the period and key of those that had an item
+    withdrawn: Sequence[tuple[str, str]] = ()  # the period and key of each item a skip replaces
     newcomers: Sequence[str] | None = None  # the keys taken in, if not those of the new rows
     held: Collection[str] = ()  # the keys that the guard `widened` leaves for now
     hold: str | None = None  # its message, if it holds any

@@ -28,7 +28,8 @@ _SENT = f"""
 
 # Mail that is under way, and older mail that has waited and is now due, which goes first. So that
 # a dead job blocks nobody, its mail loses that right once this job has let it go first for an hour.
-# A job that is stopped, by `timetable.takes_leftovers`, loses it at once.
+# The mail of a job that no tick serves loses that right at once. `timetable.takes_leftovers` owns
+# that rule, which is repeated here so that a pause counts in the middle of a run.
 _PENDING = """
     SELECT id, state = 'sending' AS under_way, job_id FROM cronlease.queue q
     WHERE address_hash = person.hash AND (state = 'sending' OR waited)

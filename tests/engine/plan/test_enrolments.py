@@ -255,7 +255,7 @@ def test_on_a_weekly_schedule_being_away_for_one_step_loses_no_other(cron, after
     assert after(days=7) == []
     cron.sql("UPDATE members SET has_team = false")
     assert after(days=7) == ["last"]
-    assert reasons(cron)["1", "tips"] is not None
+    assert reasons(cron)["1", "tips"] == "missed"
 
 
 def test_a_step_behind_one_that_failed_through_an_outage_is_reported(cron, after):

@@ -10,7 +10,7 @@ from cronlease.store.sql import SQL, bind
 
 # Addresses share a few locks, since a lock for each would fill the table that the host needs too.
 _LOCKS = 16
-# A process that freezes with such a lock holds up every job's mail for this long.
+# A process that freezes with an address's lock holds up every job's mail for this long.
 SHORT_IDLE_TIMEOUT = SQL("SET LOCAL idle_in_transaction_session_timeout = '5s'")
 
 # Invariant: of two workers that would mail one address, the second sees the first one's mark.
